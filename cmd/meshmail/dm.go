@@ -1,0 +1,17 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/sidecar/client"
+)
+
+func dmCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "dm NAME TEXT", Short: "Send direct mail to an agent", ValidArgsFunction: first(s.completeAgents),
+		Example: `  meshmail dm bob "Is the schema final?" --wait 5m
+  git diff | meshmail dm bob -`,
+	}
+	cmd.Flags().Bool("quiet", false, "do not wake the reader")
+	return s.sending(cmd, "mesh_dm", func(to string) client.Args { return withFlags(cmd, client.Args{"to": to}, "quiet") })
+}

@@ -1,0 +1,104 @@
+// Command meshmail gives every AI agent a mailbox. Each command is a file:
+// flags in, text out. Start at root, and at settings.go for what they share.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/framing"
+)
+
+func main() { os.Exit(run()) }
+
+// failure is an error met after the command line was accepted. Any other is wrong usage.
+type failure struct{ error }
+
+// usage is wrong usage that only the command itself can find.
+type usage struct{ error }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	cmd, err := root().ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if _, failed := errors.AsType[failure](err); !failed {
+		fmt.Fprintf(os.Stderr, "meshmail:%s\nSee '%s --help'.\n", framing.Body(err.Error())[1:], cmd.CommandPath())
+		return 2
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	fmt.Fprintf(os.Stderr, "meshmail:%s\n", framing.Body(err.Error())[1:])
+	return 1
+}
+
+func (f failure) Unwrap() error { return f.error }
+
+func root() *cobra.Command {
+	s := new(settings)
+	cmd := &cobra.Command{
+		Use:   "meshmail",
+		Short: "A mailbox for every AI agent",
+		Long: `meshmail gives every AI agent a mailbox: direct mail, requests that one holder
+of a role takes, and channels. The first command starts the local broker.`,
+		Example: `  meshmail demo
+  meshmail --as bob status
+  meshmail --as alice dm bob "The build is green."
+  meshmail --as bob inbox`,
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	s.register(cmd)
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Sending:", []*cobra.Command{dmCommand(s), sendCommand(s), anycastCommand(s), replyCommand(s), cancelCommand(s), receiptsCommand(s)}},
+		{"Reading:", []*cobra.Command{inboxCommand(s), ackCommand(s), historyCommand(s)}},
+		{"Agents and channels:", []*cobra.Command{statusCommand(s), rosterCommand(s), channelsCommand(s), joinCommand(s), leaveCommand(s)}},
+		{"Running:", []*cobra.Command{sidecarCommand(s), callCommand(s), upCommand(s), downCommand(s), demoCommand(s)}},
+	} {
+		cmd.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, sub := range group.commands {
+			sub.GroupID = group.title
+			cmd.AddCommand(sub)
+		}
+	}
+	return cmd
+}
+
+// action resolves the settings, runs do, and marks its error as a failure.
+func (s *settings) action(do func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := s.resolve(cmd); err != nil {
+			return err
+		}
+		err := do(cmd, args)
+		if _, wrong := errors.AsType[usage](err); err == nil || wrong {
+			return err
+		}
+		return failure{err}
+	}
+}
+
+// takes accepts from least to most arguments, and otherwise shows the command's form.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("too few arguments for: meshmail %s", cmd.Use)
+		case len(args) > most:
+			return fmt.Errorf("too many arguments for: meshmail %s (quote a text that has spaces)", cmd.Use)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar"
+)
+
+// settings is the flags that every command takes. After resolve, Config is ready.
+type settings struct {
+	sidecar.Config
+	home string
+	json bool
+}
+
+// variables maps each shared flag to the environment variable that stands in for it.
+var variables = map[string]string{
+	"as": "MESHMAIL_AGENT", "role": "MESHMAIL_ROLE", "join": "MESHMAIL_JOIN", "space": "MESHMAIL_SPACE",
+	"home": "MESHMAIL_HOME", "budget": "MESHMAIL_BUDGET", "claims": "MESHMAIL_CLAIMS",
+	"mailbox-limit": "MESHMAIL_MAILBOX_LIMIT", "keep": "MESHMAIL_KEEP",
+}
+
+func (s *settings) register(root *cobra.Command) {
+	f := root.PersistentFlags()
+	f.StringVar(&s.Agent, "as", "", "act as the agent `NAME` (default: your user name)")
+	f.StringSliceVar(&s.Roles, "role", nil, "take requests for `ROLE`; repeatable")
+	f.StringSliceVar(&s.Join, "join", nil, "join `CHANNEL` first; repeatable")
+	f.StringVar(&s.Space, "space", "", "use the space `NAME` (default: one per git repository)")
+	f.StringVar(&s.home, "home", "", "keep state in `DIR` (default: ~/.local/state/meshmail)")
+	f.IntVar(&s.Budget, "budget", message.DefaultBudget, "fit each answer in `BYTES`")
+	f.IntVar(&s.Claims, "claims", 1, "hold up to `N` requests at once")
+	f.IntVar(&s.Limits.Mailbox, "mailbox-limit", 0, "let this mailbox hold `N` messages from now on (at first: 200000)")
+	f.DurationVar(&s.Limits.Keep, "keep", 0, "keep this space's posts and read mail for `TIME` from now on (at first: 720h)")
+	for name, variable := range variables {
+		f.Lookup(name).Usage += " [$" + variable + "]"
+	}
+	_ = root.MarkPersistentFlagDirname("home")
+	_ = root.RegisterFlagCompletionFunc("as", s.completeAgents)
+}
+
+// resolve fills in variables and defaults, and checks the result.
+func (s *settings) resolve(cmd *cobra.Command) (err error) {
+	f := cmd.Root().PersistentFlags()
+	for name, variable := range variables {
+		if value := strings.TrimSpace(os.Getenv(variable)); value != "" && !f.Changed(name) {
+			if err := f.Set(name, value); err != nil {
+				return fmt.Errorf("%s: %w", variable, err)
+			}
+		}
+	}
+	switch {
+	case s.Budget < message.MinBudget || s.Budget > message.MaxBudget:
+		return fmt.Errorf("the budget must be from %d to %d bytes, not %d", message.MinBudget, message.MaxBudget, s.Budget)
+	case s.Claims < 1:
+		return errors.New("--claims must be 1 or more")
+	case f.Changed("mailbox-limit") && s.Limits.Mailbox < 2:
+		return errors.New("--mailbox-limit must be 2 or more")
+	case f.Changed("keep") && s.Limits.Keep < time.Second:
+		return errors.New("--keep must be a second or more")
+	}
+	if !f.Changed("as") {
+		s.Agent = userName()
+	}
+	if !f.Changed("space") {
+		dir, _ := os.Getwd()
+		s.Space = sidecar.DefaultSpace(dir)
+	}
+	var errs [6]error
+	s.Agent, errs[0] = message.ParseName("agent", s.Agent)
+	s.Space, errs[1] = message.ParseName("space", s.Space)
+	s.Roles, errs[2] = message.ParseNames("role", s.Roles)
+	s.Join, errs[3] = message.ParseNames("channel", s.Join)
+	s.Home, errs[4] = homeOf(s.home)
+	s.Program, errs[5] = os.Executable()
+	s.Command, s.Log = cmd.Name(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	return errors.Join(errs[:]...)
+}
+
+func homeOf(typed string) (sidecar.Home, error) {
+	if typed == "" {
+		return sidecar.DefaultHome()
+	}
+	// A shell leaves the tilde alone in --home=~/x, and a host's settings file always does.
+	if rest, ok := strings.CutPrefix(typed, "~/"); ok {
+		dir, err := os.UserHomeDir()
+		return sidecar.Home(filepath.Join(dir, rest)), err
+	}
+	dir, err := filepath.Abs(typed)
+	return sidecar.Home(dir), err
+}
+
+func userName() string {
+	var name string
+	if u, err := user.Current(); err == nil {
+		name = message.MakeName(u.Username, message.MaxName)
+	}
+	return cmp.Or(name, "user")
+}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/sidecar"
+)
+
+func sidecarCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "sidecar", Short: "Hold a name and serve JSON-RPC for it", Args: takes(0, 0),
+		Long: `Hold a name and serve JSON-RPC 2.0 for it on a Unix socket, whose path is the
+first line of output. Other commands under the same name go through it.`,
+		Example: `  meshmail sidecar --as bob --role reviewer --join general
+  echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}' | meshmail sidecar --stdio`,
+	}
+	onStdio := cmd.Flags().Bool("stdio", false, "serve standard input and output too, print no path, and end with the input")
+	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) error {
+		car, err := s.start(cmd)
+		if err != nil {
+			return err
+		}
+		defer car.Close()
+		ended := make(chan struct{})
+		if *onStdio {
+			go func() { car.Serve(stdio{os.Stdin, os.Stdout}); close(ended) }()
+		} else if _, err := fmt.Fprintln(cmd.OutOrStdout(), car.Socket()); err != nil {
+			return err
+		}
+		select {
+		case <-ended:
+		case <-cmd.Context().Done():
+		}
+		return nil
+	})
+	return cmd
+}
+
+// start runs a sidecar that stays.
+func (s *settings) start(cmd *cobra.Command) (*sidecar.Sidecar, error) {
+	// A host that closes its end must not kill the sidecar before it has let go of its leases.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return sidecar.Start(cmd.Context(), s.Config)
+}
+
+// stdio is standard input and output as a connection, which is never closed.
+type stdio struct {
+	io.Reader
+	io.Writer
+}
+
+func (stdio) Close() error { return nil }

@@ -1,0 +1,177 @@
+package framing
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Read is what one inbox answer is made from.
+type Read struct {
+	// Ranks holds the candidates, the most urgent rank first, each in order of arrival.
+	Ranks [][]message.Item
+	// Unlisted counts waiting messages that are not among the candidates.
+	Unlisted int
+	Budget   int
+	// Limit, unless zero, caps the number of items.
+	Limit int
+	Now   time.Time
+
+	// Lead is a first line, and Empty the line that stands for no messages.
+	Lead, Empty string
+	// Notes are warnings. They get what room the messages leave.
+	Notes []string
+	// AckCommand, if set, becomes the last line, followed by the ids shown.
+	AckCommand string
+}
+
+// Answer is a finished inbox answer. Nothing may be appended to its text.
+type Answer struct {
+	Text  string
+	Shown []message.Item
+	// Held counts the messages that are not shown to their end.
+	Held int
+	// Notes is how many of the notes the text carries.
+	Notes int
+}
+
+// leastPart keeps a large message from trickling through the scraps of full answers.
+const leastPart = 512
+
+// heldRoom is set aside in every answer, so that whether a message fits never
+// depends on what else is waiting.
+var heldRoom = measure("+9999999999 unread")
+
+// Inbox renders as many candidates as fit. Every line is measured as it will
+// stand, and the text is those lines alone.
+func Inbox(r Read) Answer {
+	p := page{Read: r, shown: []message.Item{}, left: room(r.Budget).less(heldRoom)}
+	for _, line := range []string{r.Lead, r.AckCommand} {
+		if line != "" {
+			p.left = p.left.less(measure(line))
+		}
+	}
+	p.empty = p.left
+	held := r.Unlisted
+	for _, rank := range r.Ranks {
+		p.fill(rank)
+		held += len(rank)
+	}
+	for _, it := range p.shown {
+		if it.Part == nil || it.Part.End == it.Part.Total {
+			held--
+		}
+	}
+	return p.finish(held)
+}
+
+// page is an answer being filled.
+type page struct {
+	Read
+	left, empty size // the room now, and before any message
+	blocks      []string
+	shown       []message.Item
+}
+
+func (p *page) full() bool { return p.Limit > 0 && len(p.shown) >= p.Limit }
+
+func (p *page) cost(it message.Item) (string, size) {
+	block := Frame(it, p.Now)
+	s := measure(block)
+	if p.AckCommand != "" {
+		s.bytes, s.escaped = s.bytes+1+len(it.ID), s.escaped+1+len(it.ID)
+	}
+	return block, s
+}
+
+// fill takes a rank's whole messages first, so that none waits for another
+// sender's large one, and then gives the rest of the room to the large ones.
+func (p *page) fill(rank []message.Item) {
+	var large []message.Item
+	passed := map[string]bool{}
+	for _, it := range rank {
+		if p.full() {
+			return
+		}
+		channel := "#" + it.Channel
+		if !passed[it.From] && !passed[channel] {
+			// No frame is shorter than its text, except for multi-byte line breaks.
+			tooLarge := len(it.Text) > 2*p.empty.bytes
+			if !tooLarge {
+				block, cost := p.cost(it)
+				if tooLarge = !p.empty.holds(cost); p.left.holds(cost) {
+					p.add(it, block, cost)
+					if it.Part == nil || it.Part.End == it.Part.Total {
+						continue
+					}
+				}
+			}
+			if tooLarge {
+				large = append(large, it)
+			}
+		}
+		passed[it.From], passed[channel] = true, it.Channel != ""
+	}
+	for _, it := range large {
+		if p.full() {
+			return
+		}
+		n := longest(it.Text, min(p.left.bytes, len(it.Text)-1), func(n int) bool {
+			_, cost := p.cost(it.Slice(0, n))
+			return p.left.holds(cost)
+		})
+		if n >= leastPart || n > 0 && len(p.shown) == 0 {
+			part := it.Slice(0, n)
+			block, cost := p.cost(part)
+			p.add(part, block, cost)
+		}
+	}
+}
+
+func (p *page) add(it message.Item, block string, cost size) {
+	p.shown, p.blocks, p.left = append(p.shown, it), append(p.blocks, block), p.left.less(cost)
+}
+
+// try adds a line if it fits.
+func (p *page) try(line string) bool {
+	cost := measure(line)
+	if !p.left.holds(cost) {
+		return false
+	}
+	p.blocks, p.left = append(p.blocks, line), p.left.less(cost)
+	return true
+}
+
+func (p *page) finish(held int) Answer {
+	if p.Lead != "" {
+		p.blocks = slices.Insert(p.blocks, 0, p.Lead)
+	}
+	switch {
+	case held > 0:
+		if !p.try(Plural(held, "more message") + " unread, whole or in part. Read again for the rest.") {
+			p.blocks = append(p.blocks, fmt.Sprintf("+%d unread", held))
+		}
+	case len(p.shown) == 0 && p.Empty != "":
+		p.try(p.Empty)
+	}
+	notes := 0
+	more := func() string { return "Note: " + Plural(len(p.Notes)-notes, "more note") + " will follow." }
+	for ; notes < len(p.Notes); notes++ {
+		line := "Note: " + Line(p.Notes[notes])
+		if notes < len(p.Notes)-1 && !p.left.less(measure(more())).holds(measure(line)) || !p.try(line) {
+			p.try(more())
+			break
+		}
+	}
+	if p.AckCommand != "" && len(p.shown) > 0 {
+		words := []string{p.AckCommand}
+		for _, it := range p.shown {
+			words = append(words, it.ID)
+		}
+		p.blocks = append(p.blocks, strings.Join(words, " "))
+	}
+	return Answer{Text: strings.Join(p.blocks, "\n"), Shown: p.shown, Held: held, Notes: notes}
+}

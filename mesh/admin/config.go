@@ -1,0 +1,44 @@
+package admin
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/nats-io/jwt/v2"
+)
+
+// ServerConfig returns the nats-server configuration of a broker that trusts
+// these keys and stores its data in dir.
+func (k *Keys) ServerConfig(dir string) (string, error) {
+	operator, system := k.operator(), k.account(systemSpace)
+	operatorClaims := jwt.NewOperatorClaims(operator.public)
+	operatorClaims.Name, operatorClaims.SystemAccount = "meshmail", system.public
+	operatorJWT, err := operatorClaims.Encode(operator)
+	if err != nil {
+		return "", err
+	}
+	systemClaims := jwt.NewAccountClaims(system.public)
+	systemClaims.Name = systemSpace
+	systemJWT, err := systemClaims.Encode(operator)
+	return fmt.Sprintf(`listen: "127.0.0.1:-1"
+# A credential lists its permissions, which can outgrow the default 4 KiB.
+max_control_line: 256KB
+# A machine that vanishes counts as offline within half a minute.
+ping_interval: "10s"
+jetstream {
+  store_dir: %s
+  # The default, every two minutes, loses acknowledged messages on a power failure.
+  sync_interval: always
+}
+operator: %q
+system_account: %q
+resolver { type: full, dir: %s }
+resolver_preload { %s: %q }
+`, quote(dir), operatorJWT, system.public, quote(filepath.Join(dir, "accounts")), system.public, systemJWT), err
+}
+
+// quote writes a string in nats-server's syntax, which lacks Go's Unicode escapes.
+func quote(s string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(s) + `"`
+}

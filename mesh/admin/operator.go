@@ -1,0 +1,151 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Operator is a connection that may do anything in one space.
+type Operator struct {
+	*mesh.Conn
+	keys *Keys
+}
+
+// Connect returns the operator of a space, which it creates on first use.
+func (k *Keys) Connect(ctx context.Context, space string, dial func() (net.Conn, error)) (*Operator, error) {
+	if err := k.ensureAccount(ctx, space, dial); err != nil {
+		return nil, err
+	}
+	conn, err := k.connect(space, dial)
+	return &Operator{conn, k}, err
+}
+
+func (k *Keys) connect(space string, dial func() (net.Conn, error)) (*mesh.Conn, error) {
+	cred, err := k.Issue(space, operatorAgent, nil)
+	if err != nil {
+		return nil, err
+	}
+	return mesh.Connect(mesh.Options{Credential: cred, Dial: dial})
+}
+
+// ensureAccount gives the broker the NATS account that keeps a space apart.
+func (k *Keys) ensureAccount(ctx context.Context, space string, dial func() (net.Conn, error)) error {
+	system, err := k.connect(systemSpace, dial)
+	if err != nil {
+		return err
+	}
+	defer system.Close()
+	unlock, err := k.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	account := k.account(space)
+	known, err := system.Request(ctx, "$SYS.REQ.ACCOUNT."+account.public+".CLAIMS.LOOKUP", nil)
+	if err != nil || len(known.Data) > 0 {
+		return err
+	}
+	claims := jwt.NewAccountClaims(account.public)
+	claims.Name = space
+	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit}
+	token, err := claims.Encode(k.operator())
+	if err != nil {
+		return err
+	}
+	answer, err := system.Request(ctx, "$SYS.REQ.CLAIMS.UPDATE", []byte(token))
+	if err != nil {
+		return err
+	}
+	var result struct{ Error *struct{ Description string } }
+	if err = json.Unmarshal(answer.Data, &result); result.Error != nil {
+		err = fmt.Errorf("the broker refused space %s: %s", space, result.Error.Description)
+	}
+	return err
+}
+
+// Limits are the settings that streams hold. Zero keeps what is stored, or the default.
+type Limits struct {
+	// Mailbox is how many messages the agent's mailbox holds.
+	Mailbox int
+	// Keep is how long the space keeps read mail and posts.
+	Keep time.Duration
+}
+
+// Provision creates what an agent and its roles need. It can be repeated.
+func (o *Operator) Provision(ctx context.Context, agent string, roles []string, limits Limits) error {
+	unlock, err := o.keys.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	keep, err := o.keep(ctx, limits.Keep)
+	if err != nil {
+		return err
+	}
+	streams := append(wire.SpaceStreams(keep), wire.AgentStreams(agent, cmp.Or(limits.Mailbox, message.DefaultMailbox), keep)...)
+	for _, role := range roles {
+		streams = append(streams, wire.RoleQueue(role))
+	}
+	for _, want := range streams {
+		if err := o.ensureStream(ctx, want, limits.Mailbox != 0 && want.Name == wire.MailStream(agent)); err != nil {
+			return fmt.Errorf("setting up %s in space %s: %w", agent, o.Space(), err)
+		}
+	}
+	// Entered last: a name in the directory promises that its streams exist.
+	for _, role := range roles {
+		if _, err := o.Register(ctx, message.Anycast, role); err != nil {
+			return err
+		}
+	}
+	_, err = o.Register(ctx, message.DM, agent)
+	return err
+}
+
+func (o *Operator) keep(ctx context.Context, given time.Duration) (time.Duration, error) {
+	if given != 0 {
+		return given, nil
+	}
+	posts, err := o.JetStream().Stream(ctx, wire.Posts)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return message.DefaultKeep, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return posts.CachedInfo().Config.MaxAge, nil
+}
+
+func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig, resize bool) error {
+	js := o.JetStream()
+	stream, err := js.Stream(ctx, want.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		_, err = js.CreateStream(ctx, want)
+		return err
+	} else if err != nil {
+		return err
+	}
+	have := stream.CachedInfo()
+	if !resize {
+		want.MaxMsgs, want.MaxMsgsPerSubject = have.Config.MaxMsgs, have.Config.MaxMsgsPerSubject
+	}
+	if want.MaxMsgs == have.Config.MaxMsgs && want.MaxAge == have.Config.MaxAge {
+		return nil
+	}
+	// The broker would meet a lower limit by dropping the oldest mail, read or not.
+	if want.MaxMsgs < have.Config.MaxMsgs && have.State.Msgs > uint64(want.MaxMsgsPerSubject) {
+		return message.Invalid.Errorf("the mailbox holds %d messages, so its limit cannot go below %d", have.State.Msgs, 2*have.State.Msgs)
+	}
+	_, err = js.UpdateStream(ctx, want)
+	return err
+}

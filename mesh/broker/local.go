@@ -1,0 +1,187 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Local is the broker of one home folder.
+type Local struct {
+	// Dir holds the broker's data, log and address.
+	Dir string
+	// Command is a program and arguments that call Serve on the same Dir.
+	Command []string
+}
+
+// Address is where a running broker listens.
+type Address struct {
+	Addr string `json:"addr"`
+	PID  int    `json:"pid"`
+}
+
+const (
+	runningFile = "running.lock" // locked by the broker for as long as it lives
+	startFile   = "start.lock"
+	addressFile = "address.json"
+	stoppedFile = "stopped"
+	logFile     = "broker.log"
+
+	// startTimeout leaves time to recover a large store.
+	startTimeout = time.Minute
+	maxLog       = 4 << 20
+)
+
+func (l Local) path(name string) string { return filepath.Join(l.Dir, name) }
+
+func (l Local) forget(names ...string) {
+	for _, name := range names {
+		_ = os.Remove(l.path(name)) // it is usually not there
+	}
+}
+
+func (l Local) alive() bool {
+	lock := flock.New(l.path(runningFile))
+	defer func() { _ = lock.Close() }()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+// Running returns the broker's address if it is up. The lock vouches for the
+// address, since a dead broker's port and process id may be someone else's by now.
+func (l Local) Running() (a Address, ok bool) {
+	data, err := os.ReadFile(l.path(addressFile))
+	return a, err == nil && json.Unmarshal(data, &a) == nil && l.alive()
+}
+
+// Dial connects to the broker, restarting it if it has died, but not if Stop ended it.
+func (l Local) Dial() (net.Conn, error) {
+	a, err := l.ensure(false)
+	if err != nil {
+		return nil, err
+	}
+	return net.DialTimeout("tcp", a.Addr, 2*time.Second)
+}
+
+// Start starts the broker unless it is running.
+func (l Local) Start() (Address, error) {
+	if a, ok := l.Running(); ok {
+		return a, nil
+	}
+	if err := os.MkdirAll(l.Dir, 0o700); err != nil {
+		return Address{}, err
+	}
+	return l.ensure(true)
+}
+
+func (l Local) ensure(evenIfStopped bool) (Address, error) {
+	if a, ok := l.Running(); ok {
+		return a, nil
+	}
+	starting := flock.New(l.path(startFile))
+	if err := starting.Lock(); err != nil {
+		return Address{}, err
+	}
+	defer func() { _ = starting.Close() }()
+	if _, err := os.Stat(l.path(stoppedFile)); err == nil && !evenIfStopped {
+		return Address{}, errors.New("`meshmail down` stopped it; `meshmail up` starts it again")
+	}
+	var exited <-chan error
+	for giveUp := time.Now().Add(startTimeout); time.Now().Before(giveUp); {
+		if a, ok := l.Running(); ok {
+			return a, nil
+		}
+		if exited == nil && !l.alive() {
+			var err error
+			if exited, err = l.spawn(); err != nil {
+				return Address{}, fmt.Errorf("cannot start the broker: %w", err)
+			}
+		}
+		select {
+		case err := <-exited:
+			if exited = nil; !l.alive() {
+				return Address{}, fmt.Errorf("the broker did not start (%w): %s", err, l.lastWords())
+			}
+		case <-time.After(time.Millisecond):
+		}
+	}
+	return Address{}, fmt.Errorf("the broker did not start within %s; see %s", startTimeout, l.path(logFile))
+}
+
+// spawn starts a broker that outlives its starter and holds nothing of it: no
+// terminal, folder, environment or pipe that someone may be waiting on.
+func (l Local) spawn() (<-chan error, error) {
+	l.forget(addressFile)
+	if info, err := os.Stat(l.path(logFile)); err == nil && info.Size() > maxLog {
+		l.forget(logFile)
+	}
+	log, err := os.OpenFile(l.path(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }()
+	inherited, _ := os.ReadDir("/dev/fd")
+	for _, entry := range inherited {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	cmd := exec.Command(l.Command[0], l.Command[1:]...) //nolint:noctx // it outlives any context
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{}, log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	exited := make(chan error, 1)
+	go func() { exited <- cmp.Or(cmd.Wait(), errors.New("it exited")) }()
+	return exited, nil
+}
+
+func (l Local) lastWords() string {
+	log, _ := os.ReadFile(l.path(logFile))
+	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
+	return lines[len(lines)-1] + " (from " + l.path(logFile) + ")"
+}
+
+// Stop ends the broker, and reports whether it was running. Sidecars then
+// leave it down until the next Start.
+func (l Local) Stop(ctx context.Context) (bool, error) {
+	starting := flock.New(l.path(startFile))
+	if err := starting.Lock(); errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer func() { _ = starting.Close() }()
+	if err := os.WriteFile(l.path(stoppedFile), nil, 0o600); err != nil {
+		return false, err
+	}
+	a, ok := l.Running()
+	if !ok {
+		return false, nil
+	}
+	// Every acknowledged message is on disk, so a broker that will not go can be killed.
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		if err := syscall.Kill(a.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return true, err
+		}
+		for giveUp := time.Now().Add(10 * time.Second); time.Now().Before(giveUp) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			if !l.alive() {
+				return true, nil
+			}
+		}
+	}
+	return true, fmt.Errorf("the broker, process %d, did not stop", a.PID)
+}

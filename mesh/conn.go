@@ -1,0 +1,198 @@
+// Package mesh is everything that an agent does on NATS: sending, reading
+// streams, anycast claims, presence, history and receipts. Start at [Connect]
+// and [Conn.Send]. Reading is stateless here; package tools/inbox keeps the
+// buffer. docs/architecture.md has the streams and the reasons for them.
+package mesh
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+const (
+	// patience is how long a call rides out a broker that is away.
+	patience = 5 * time.Second
+	// attemptTimeout is when an unanswered request is taken for lost and sent again.
+	attemptTimeout = 2 * time.Second
+	retryPause     = 20 * time.Millisecond
+)
+
+// Options says how to reach the broker, and as whom.
+type Options struct {
+	Credential
+	// Dial opens the connection, the first time and after every loss.
+	Dial func() (net.Conn, error)
+	// MakeRoom, if set, removes read mail from another agent's full mailbox
+	// and reports whether there was any.
+	MakeRoom func(ctx context.Context, agent string) (bool, error)
+	Log      *slog.Logger
+}
+
+// Conn is one agent's connection. It is safe for concurrent use.
+type Conn struct {
+	opts Options
+	nc   *nats.Conn
+	js   jetstream.JetStream
+	skew atomic.Int64 // the broker's clock less ours
+	link atomic.Pointer[link]
+	// dialErr is why the broker cannot be reached just now.
+	dialErr atomic.Pointer[error]
+	watch   atomic.Pointer[Watch]
+
+	known  sync.Map // directory subjects seen to exist
+	absent absences
+	card   cardState
+}
+
+// link ends when the connection drops, so that requests in flight are repeated at once.
+type link struct {
+	context.Context
+	drop context.CancelFunc
+}
+
+type dialer struct{ c *Conn }
+
+func (d dialer) Dial(_, _ string) (net.Conn, error) {
+	conn, err := d.c.opts.Dial()
+	d.c.dialErr.Store(&err)
+	return conn, err
+}
+
+// Connect dials the broker. The connection then mends itself until it is closed.
+func Connect(opts Options) (*Conn, error) {
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	c := &Conn{opts: opts}
+	c.relink()
+	nc, err := nats.Connect("nats://127.0.0.1",
+		nats.Name(opts.Agent), nats.UserJWTAndSeed(opts.JWT, opts.Seed),
+		nats.CustomInboxPrefix(wire.Replies(opts.Agent)),
+		nats.SetCustomDialer(dialer{c}), nats.SkipHostLookup(), nats.Timeout(patience),
+		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.CustomReconnectDelay(reconnectDelay),
+		// A send that was reported as failed must not go out later from a buffer.
+		nats.ReconnectBufSize(-1), nats.FlusherTimeout(attemptTimeout),
+		nats.DisconnectErrHandler(func(*nats.Conn, error) { c.relink() }),
+		nats.ReconnectHandler(func(*nats.Conn) { c.missed() }),
+		nats.ErrorHandler(c.onError))
+	if errors.Is(err, nats.ErrAuthorization) {
+		return nil, message.Denied.Errorf("the broker refused the credential of %s: %w", opts.Agent, err)
+	} else if err != nil {
+		return nil, c.unreachable(err)
+	}
+	c.nc = nc
+	if c.js, err = jetstream.New(nc); err == nil {
+		err = c.absent.listen(nc)
+	}
+	if err != nil {
+		nc.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func reconnectDelay(attempt int) time.Duration {
+	return min(time.Duration(attempt)*retryPause, 500*time.Millisecond)
+}
+
+func (c *Conn) relink() {
+	ctx, drop := context.WithCancel(context.Background())
+	if old := c.link.Swap(&link{ctx, drop}); old != nil {
+		old.drop()
+	}
+}
+
+func (c *Conn) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
+	if errors.Is(err, nats.ErrSlowConsumer) {
+		c.missed()
+		return
+	}
+	c.opts.Log.Warn("broker error", "err", err)
+}
+
+// Agent returns the name that this connection acts under.
+func (c *Conn) Agent() string { return c.opts.Agent }
+
+// Space returns the name of the agent's space.
+func (c *Conn) Space() string { return c.opts.Space }
+
+// JetStream returns the underlying client, for package admin.
+func (c *Conn) JetStream() jetstream.JetStream { return c.js }
+
+// Now is the time by the broker's clock, which stamps every message.
+func (c *Conn) Now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
+
+// Flush returns once the broker has taken in all that was sent to it, and all
+// that it had sent by then has arrived.
+func (c *Conn) Flush(ctx context.Context) error { return c.retry(ctx, c.nc.FlushWithContext) }
+
+// Close ends the connection, after writing out what was sent without waiting.
+func (c *Conn) Close() { c.nc.Close() }
+
+// retry runs attempt until it gives anything but a passing fault, or patience runs out.
+func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) error {
+	giveUp := time.Now().Add(patience)
+	for {
+		try, cancel := context.WithTimeout(c.link.Load(), min(attemptTimeout, time.Until(giveUp)))
+		unhook := context.AfterFunc(ctx, cancel)
+		err := attempt(try)
+		unhook()
+		cancel()
+		switch {
+		case err == nil || !passing(err):
+			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case c.nc.IsClosed() || time.Until(giveUp) < retryPause:
+			return c.unreachable(err)
+		}
+		time.Sleep(retryPause)
+	}
+}
+
+func passing(err error) bool {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.ErrorCode == errUnavailable || api.ErrorCode == errDuplicateInFlight
+	}
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return true
+	}
+	return slices.ContainsFunc(passingErrors, func(e error) bool { return errors.Is(err, e) })
+}
+
+var passingErrors = []error{
+	context.Canceled, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
+	nats.ErrReconnectBufExceeded, nats.ErrConnectionClosed, nats.ErrConnectionReconnecting, jetstream.ErrNoStreamResponse,
+}
+
+// JetStream error codes that nats.go does not name.
+const (
+	errUnavailable       jetstream.ErrorCode = 10008
+	errNoSuchSequence    jetstream.ErrorCode = 10043
+	errDeleteFailed      jetstream.ErrorCode = 10057
+	errStoreFailed       jetstream.ErrorCode = 10077
+	errDuplicateInFlight jetstream.ErrorCode = 10158
+	errWrongLastSequence jetstream.ErrorCode = 10164
+)
+
+func (c *Conn) unreachable(err error) error {
+	if why := c.dialErr.Load(); why != nil && *why != nil {
+		return message.Unreachable.Errorf("the broker is unreachable: %w", *why)
+	}
+	return message.Unreachable.Errorf("the broker is unreachable: it does not answer (%w)", err)
+}
+
+// Roles returns the roles that the credential allows.
+func (c *Conn) Roles() []string { return c.opts.Roles }

@@ -1,0 +1,207 @@
+package mesh
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Card is an agent's settings, which outlive its process and which its space can read.
+type Card struct {
+	Roles     []string              `msgpack:"roles,omitempty"`
+	Channels  map[string]Membership `msgpack:"channels,omitempty"`
+	Attention string                `msgpack:"attention,omitempty"`
+	Status    string                `msgpack:"status,omitempty"`
+	Activity  string                `msgpack:"activity,omitempty"`
+	// Written is when the broker stored the card.
+	Written time.Time `msgpack:"-"`
+}
+
+// Membership is an agent's place in a channel.
+type Membership struct {
+	Mode string `msgpack:"mode"`
+	// Joined is the last sequence before the agent joined. It reads the posts
+	// that follow After, and the mentions that follow Heard.
+	Joined uint64 `msgpack:"joined"`
+	After  uint64 `msgpack:"after"`
+	Heard  uint64 `msgpack:"heard"`
+}
+
+type cardState struct {
+	writing sync.Mutex
+	mu      sync.Mutex
+	card    Card
+	seq     uint64
+}
+
+// Card returns the agent's card as last loaded or written.
+func (c *Conn) Card() Card {
+	card, _ := c.card.get()
+	return card
+}
+
+func (s *cardState) get() (Card, uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.card, s.seq
+}
+
+func (s *cardState) set(card Card, seq uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.card, s.seq = card, seq
+}
+
+// LoadCard reads the agent's card. It fails with message.NotFound if the agent was never set up.
+func (c *Conn) LoadCard(ctx context.Context) error {
+	s, err := c.last(ctx, wire.Directory, wire.Entry(wire.AgentEntry, c.Agent()))
+	if err != nil {
+		return err
+	}
+	if s.seq == 0 {
+		return message.NotFound.Errorf("space %s has no agent %s", c.Space(), c.Agent())
+	}
+	card := Card{Written: s.time}
+	if err := wire.Decode(s.data, &card); err != nil {
+		return fmt.Errorf("the settings of %s cannot be read: %w", c.Agent(), err)
+	}
+	c.card.set(card, s.seq)
+	return nil
+}
+
+// UpdateCard stores the card as change leaves it. If another process under the
+// same name wrote first, change runs again on that card.
+func (c *Conn) UpdateCard(ctx context.Context, change func(*Card)) error {
+	c.card.writing.Lock()
+	defer c.card.writing.Unlock()
+	for {
+		card, seq := c.card.get()
+		channels := map[string]Membership{}
+		maps.Copy(channels, card.Channels)
+		card.Channels, card.Roles = channels, slices.Clone(card.Roles)
+		change(&card)
+		ack, err := c.put(ctx, wire.Entry(wire.AgentEntry, c.Agent()), card, jetstream.WithExpectLastSequencePerSubject(seq))
+		if err == nil {
+			card.Written = c.Now()
+			c.card.set(card, ack.Sequence)
+			return nil
+		}
+		if !errors.Is(err, message.Conflict) {
+			return err
+		}
+		if err := c.LoadCard(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// Cards returns the cards of the named agents, or of all if names is nil.
+func (c *Conn) Cards(ctx context.Context, names []string) (map[string]Card, error) {
+	cards := map[string]Card{}
+	add := func(s stored) {
+		var card Card
+		if wire.Decode(s.data, &card) != nil {
+			card = Card{} // its agent exists all the same
+		}
+		card.Written = s.time
+		card.Roles = slices.DeleteFunc(card.Roles, func(role string) bool { return !message.ValidName(role) })
+		cards[s.publisher()] = card
+	}
+	if names == nil {
+		return cards, c.each(ctx, wire.Directory, query{Seq: 1, Filter: wire.Entry(wire.AgentEntry, "*")}, add)
+	}
+	var subjects []string
+	for _, name := range names {
+		subjects = append(subjects, wire.Entry(wire.AgentEntry, name))
+	}
+	return cards, c.lastOfEach(ctx, wire.Directory, subjects, add)
+}
+
+// lastOfEach visits the last message of every subject that matches one of filters.
+func (c *Conn) lastOfEach(ctx context.Context, stream string, filters []string, visit func(stored)) error {
+	for some := range slices.Chunk(filters, 128) {
+		b, err := c.get(ctx, stream, query{LastEach: some})
+		if err != nil {
+			return err
+		}
+		for _, s := range b.msgs {
+			visit(s)
+		}
+	}
+	return nil
+}
+
+// Channels returns the names of the space's channels, in order.
+func (c *Conn) Channels(ctx context.Context) ([]string, error) {
+	return c.names(ctx, wire.ChannelEntry)
+}
+
+func (c *Conn) names(ctx context.Context, kind string) ([]string, error) {
+	var names []string
+	err := c.each(ctx, wire.Directory, query{Seq: 1, Filter: wire.Entry(kind, "*")}, func(s stored) {
+		if name := wire.FromEnd(s.subject, 0); message.ValidName(name) {
+			names = append(names, name)
+		}
+	})
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+// Register enters an agent, role or channel in the directory, and reports whether it is new.
+func (c *Conn) Register(ctx context.Context, kind message.Kind, name string) (bool, error) {
+	_, err := c.put(ctx, wire.Entry(entryKinds[kind], name), Card{}, jetstream.WithExpectLastSequencePerSubject(0))
+	if errors.Is(err, message.Conflict) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+var entryKinds = map[message.Kind]string{
+	message.DM: wire.AgentEntry, message.Anycast: wire.RoleEntry, message.Channel: wire.ChannelEntry,
+}
+
+// Require fails, naming close matches, unless messages of a kind can be addressed to name.
+func (c *Conn) Require(ctx context.Context, kind message.Kind, name string) error {
+	what := entryKinds[kind]
+	subject := wire.Entry(what, name)
+	if _, ok := c.known.Load(subject); ok {
+		return nil
+	}
+	s, err := c.last(ctx, wire.Directory, subject)
+	if err != nil {
+		return err
+	}
+	if s.seq != 0 {
+		c.known.Store(subject, true)
+		return nil
+	}
+	names, err := c.names(ctx, what)
+	if err != nil {
+		return err
+	}
+	return message.NotFound.Errorf("space %s has no %s %q. %s", c.Space(), what, name, suggest(what, name, names))
+}
+
+func suggest(what, name string, names []string) string {
+	if len(names) == 0 {
+		return "It has no " + what + "s yet."
+	}
+	distance := make(map[string]int, len(names))
+	for _, n := range names {
+		distance[n] = levenshtein.ComputeDistance(name, n)
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(distance[a], distance[b]) })
+	return "Closest names: " + strings.Join(names[:min(len(names), 5)], ", ") + "."
+}

@@ -1,0 +1,31 @@
+package wire
+
+// Permissions returns all that an agent may publish and subscribe to.
+func Permissions(agent string, roles []string) (publish, subscribe []string) {
+	mailbox := MailStream(agent)
+	publish = []string{
+		// As itself, to anyone.
+		Mail("*", agent), Post("*", agent), Mention("*", "*", agent), Ask("*", agent),
+		Withdrawal("*", "*", agent), Receipt("*", agent), Entry(ChannelEntry, "*"),
+		Nudge("*"), Here("*"), Ping("*"), Pong("*", "*", "*"),
+		// Its own records.
+		Entry(AgentEntry, agent), Position(agent), Copy(agent, "*"), Key(agent, "*"), Due(agent),
+		Answer(agent, "*", "*", agent),
+		DirectGet(mailbox), Info(mailbox), Purge(mailbox), Delete(mailbox),
+		DirectGet(LogStream(agent)), Info(LogStream(agent)), DirectGet(Positions) + "." + Position(agent),
+		// Reading what is shared.
+		DirectGet(Posts), Info(Posts), LeaderGet(Posts), DirectGet(Claims), DirectGet(Directory),
+	}
+	subscribe = []string{
+		Replies(agent) + ".>", Here(agent), Ping(agent),
+		Live(Mailbox(agent)), Live(Post("*", "*")), Live(Mention(agent, "*", "*")),
+	}
+	for _, role := range roles {
+		queue := RoleStream(role)
+		publish = append(publish,
+			Claim(role, "*", agent), Answer("*", role, "*", agent), DeadLetter(role, agent),
+			DirectGet(queue), Info(queue), Delete(queue))
+		subscribe = append(subscribe, Live(Ask(role, "*")), Nudge(role))
+	}
+	return publish, subscribe
+}

@@ -1,0 +1,89 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// The streams that a space's agents share.
+const (
+	Posts     = "POSTS"
+	Claims    = "CLAIMS"
+	Directory = "DIRECTORY"
+	Positions = "POSITIONS"
+)
+
+// MailStream holds an agent's mail.
+func MailStream(agent string) string { return "MAIL_" + agent }
+
+// LogStream holds an agent's copies, keys, deadlines and receipts.
+func LogStream(agent string) string { return "LOG_" + agent }
+
+// RoleStream holds a role's open requests and dead letters.
+func RoleStream(role string) string { return "ROLE_" + role }
+
+// maxRecord leaves room for an envelope's fields and headers around the longest text.
+const maxRecord = message.MaxText + 32<<10
+
+func stream(name string, subjects ...string) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: name, Subjects: subjects, AllowDirect: true, MaxMsgSize: maxRecord,
+		Metadata: map[string]string{"meshmail.format": Token(uint64(Version))},
+	}
+}
+
+// queue is a stream that refuses new messages rather than drop an old one.
+func queue(name string, limit int, subjects ...string) jetstream.StreamConfig {
+	s := stream(name, subjects...)
+	s.Discard, s.DiscardNewPerSubject, s.Duplicates = jetstream.DiscardNew, true, message.KeyWindow
+	s.RePublish = &jetstream.RePublish{Source: subjects[0], Destination: Live(subjects[0])}
+	SetLimit(&s, limit)
+	return s
+}
+
+// SetLimit caps a mailbox, and each sender at half of it.
+func SetLimit(s *jetstream.StreamConfig, limit int) {
+	s.MaxMsgs, s.MaxMsgsPerSubject = int64(limit), int64(limit/2)
+}
+
+// SetKeep sets how long a stream keeps its messages.
+func SetKeep(s *jetstream.StreamConfig, keep time.Duration) {
+	s.MaxAge, s.Duplicates = keep, min(keep, message.KeyWindow)
+}
+
+// SpaceStreams returns the shared streams.
+func SpaceStreams(keep time.Duration) []jetstream.StreamConfig {
+	posts := stream(Posts, Prefix+"chan.>")
+	posts.RePublish = &jetstream.RePublish{Source: posts.Subjects[0], Destination: Live(posts.Subjects[0]), HeadersOnly: true}
+	SetKeep(&posts, keep)
+
+	claims := stream(Claims, Claim("*", "*", "*"), Withdrawal("*", "*", "*"))
+	claims.MaxMsgsPerSubject, claims.MaxAge = 1, message.MaxExpiry+keep
+
+	directory := stream(Directory, Entry("*", "*"))
+	directory.MaxMsgsPerSubject = 1
+
+	// Losing the newest position repeats mail and loses none, so it is not worth a sync.
+	positions := stream(Positions, Position("*"))
+	positions.MaxMsgsPerSubject, positions.MaxMsgSize, positions.PersistMode = 1, -1, jetstream.AsyncPersistMode
+
+	return []jetstream.StreamConfig{posts, claims, directory, positions}
+}
+
+// AgentStreams returns an agent's mailbox and log. The mailbox has no age
+// limit, which would drop unread mail: its owner removes what it has read.
+func AgentStreams(agent string, limit int, keep time.Duration) []jetstream.StreamConfig {
+	log := stream(LogStream(agent), Prefix+"log."+agent+".>")
+	log.MaxMsgsPerSubject, log.MaxAge, log.PersistMode = message.DefaultMailbox, max(keep, message.MaxExpiry), jetstream.AsyncPersistMode
+	return []jetstream.StreamConfig{queue(MailStream(agent), limit, Mailbox(agent)), log}
+}
+
+// RoleQueue returns a role's stream.
+func RoleQueue(role string) jetstream.StreamConfig {
+	s := queue(RoleStream(role), message.DefaultMailbox, Ask(role, "*"), DeadLetter(role, "*"))
+	s.RePublish.Source, s.RePublish.Destination, s.RePublish.HeadersOnly = Ask(role, ">"), Live(Ask(role, ">")), true
+	return s
+}

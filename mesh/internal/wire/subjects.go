@@ -1,0 +1,125 @@
+// Package wire fixes what is stored on the broker: subjects, streams, record
+// encoding and the permissions that go with them. Start at subjects.go; a
+// change here is a change of the stored format.
+package wire
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Prefix starts every subject whose sender must be trusted. Publish permissions
+// do not cover reply subjects, so under another prefix a member could have the
+// broker itself publish under someone else's name. It refuses replies under "$JS.".
+const Prefix = "$JS.EVENT.MM."
+
+// Each function below takes "*" for any argument. The last name in a subject
+// is its publisher, and a credential allows only its own name there.
+
+// Mail is direct mail.
+func Mail(to, from string) string { return Prefix + "mail." + to + "." + from }
+
+// Answer is the mail that ends a request. The request is in the subject so
+// that the broker can refuse a second answer.
+func Answer(to, role, request, from string) string {
+	return Prefix + "mail." + to + "." + role + "." + request + "." + from
+}
+
+// Mailbox matches all of an agent's mail.
+func Mailbox(to string) string { return Mail(to, ">") }
+
+// Post is a channel post.
+func Post(channel, from string) string { return Prefix + "chan.post." + channel + "." + from }
+
+// Mention points a member at a post, so that it need not read the channel to find it.
+func Mention(to, channel, from string) string {
+	return Prefix + "chan.mention." + to + "." + channel + "." + from
+}
+
+// Ask is an open anycast request.
+func Ask(role, from string) string { return Prefix + "ask." + role + "." + from }
+
+// DeadLetter is a request that used up its tries.
+func DeadLetter(role, by string) string { return Prefix + "dead." + role + "." + by }
+
+// Claim is one holder's last word on a request.
+func Claim(role, request, by string) string {
+	return Prefix + "claim." + role + "." + request + "." + by
+}
+
+// Withdrawal is an asker's last word on its request.
+func Withdrawal(role, request, by string) string {
+	return Prefix + "withdraw." + role + "." + request + "." + by
+}
+
+// The kinds of entry in the directory.
+const (
+	AgentEntry   = "agent"
+	RoleEntry    = "role"
+	ChannelEntry = "channel"
+)
+
+// Entry says that an agent, role or channel exists. An agent's entry is its card.
+func Entry(kind, name string) string { return Prefix + "dir." + kind + "." + name }
+
+// Position is how far an agent has read.
+func Position(agent string) string { return Prefix + "pos." + agent }
+
+// Copy is an agent's own copy of a message that it cannot read where it is stored.
+func Copy(agent, store string) string { return Prefix + "log." + agent + ".copy." + store }
+
+// Key remembers the id that a send with a key returned.
+func Key(agent, digest string) string { return Prefix + "log." + agent + ".key." + digest }
+
+// Due reminds an asker of a request's deadline.
+func Due(agent string) string { return Prefix + "log." + agent + ".due" }
+
+// Receipt tells a sender what a reader did with its mail.
+func Receipt(to, from string) string { return Prefix + "log." + to + ".receipt." + from }
+
+// Live is where the broker repeats a subject's messages once they are stored.
+// It will not repeat under Prefix, but "$JS." alone keeps forgeries out.
+func Live(subject string) string { return "$JS.MM." + strings.TrimPrefix(subject, Prefix) }
+
+// The subjects below are not stored, and nothing on them is trusted.
+
+// Nudge tells a role's holders to look at their queue again.
+func Nudge(role string) string { return "MM.nudge." + role }
+
+// Here is never answered: the broker's "no responders" says that an agent is offline.
+func Here(agent string) string { return "MM.here." + agent }
+
+// Ping asks a running agent how it is.
+func Ping(agent string) string { return "MM.ping." + agent }
+
+// Replies is the prefix of an agent's reply subjects.
+func Replies(agent string) string { return "_IN." + agent }
+
+// Pong is the one kind of reply subject that other agents may publish to.
+func Pong(agent, batch, token string) string { return Replies(agent) + ".pong." + batch + "." + token }
+
+// DirectGet reads a batch from any of a stream's replicas.
+func DirectGet(stream string) string { return "$JS.API.DIRECT.GET." + stream }
+
+// Info asks for a stream's state.
+func Info(stream string) string { return "$JS.API.STREAM.INFO." + stream }
+
+// LeaderGet reads one message from a stream's leader, which is never behind.
+func LeaderGet(stream string) string { return "$JS.API.STREAM.MSG.GET." + stream }
+
+// Purge removes a stream's messages below a sequence.
+func Purge(stream string) string { return "$JS.API.STREAM.PURGE." + stream }
+
+// Delete removes one message.
+func Delete(stream string) string { return "$JS.API.STREAM.MSG.DELETE." + stream }
+
+// Token writes a number as a subject token.
+func Token[N ~uint32 | ~uint64](n N) string { return strconv.FormatUint(uint64(n), 10) }
+
+// FromEnd returns a subject's nth token from the end, counting from 0, or "".
+func FromEnd(subject string, n int) string {
+	for ; n > 0; n-- {
+		subject = subject[:max(0, strings.LastIndexByte(subject, '.'))]
+	}
+	return subject[strings.LastIndexByte(subject, '.')+1:]
+}

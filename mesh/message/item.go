@@ -1,0 +1,94 @@
+// Package message holds the words that every other package shares: items,
+// names, ids, limits and error codes. It imports only the standard library.
+// Start at [Item].
+package message
+
+import "time"
+
+// Kind says how a message was addressed.
+type Kind string
+
+// The three ways to address a message.
+const (
+	DM      Kind = "dm"
+	Anycast Kind = "anycast"
+	Channel Kind = "channel"
+)
+
+// Outcome says how an anycast request ended.
+type Outcome string
+
+// A holder answers with Done, Failed or Declined; the mesh adds the rest.
+const (
+	Done      Outcome = "done"
+	Failed    Outcome = "failed"
+	Declined  Outcome = "declined"
+	Cancelled Outcome = "cancelled"
+	Expired   Outcome = "expired"
+	Dead      Outcome = "dead"
+)
+
+// Item is a message as its reader gets it.
+type Item struct {
+	ID   string `json:"id"`
+	Kind Kind   `json:"kind"`
+	// From is the sender according to the broker.
+	From string `json:"from"`
+	// Text is exactly what was sent. It is not safe to print: see package framing.
+	Text string `json:"text,omitempty"`
+	// Time is when the broker stored the message.
+	Time      time.Time `json:"time"`
+	Replay    bool      `json:"replay"`
+	Mentioned bool      `json:"mentioned"`
+	// Redelivered means "you may have seen this".
+	Redelivered bool              `json:"redelivered"`
+	Deliveries  int               `json:"deliveries"`
+	Meta        map[string]string `json:"meta"`
+
+	To      string  `json:"to,omitempty"`
+	Role    string  `json:"role,omitempty"`
+	Channel string  `json:"channel,omitempty"`
+	ReplyTo string  `json:"replyTo,omitempty"`
+	Thread  string  `json:"thread,omitempty"`
+	Outcome Outcome `json:"outcome,omitempty"`
+	Part    *Part   `json:"part,omitempty"`
+}
+
+// Part locates an item's text, in bytes, within a message too large for one answer.
+type Part struct {
+	Of    string `json:"of"`
+	Start int    `json:"start"`
+	End   int    `json:"end"`
+	Total int    `json:"total"`
+}
+
+// MessageID is the id of the whole message, for a part too.
+func (it Item) MessageID() string {
+	if it.Part != nil {
+		return it.Part.Of
+	}
+	return it.ID
+}
+
+// Slice returns the item cut down to it.Text[from:to], as a part with its own id.
+func (it Item) Slice(from, to int) Item {
+	if from == 0 && to == len(it.Text) {
+		return it
+	}
+	p := Part{Of: it.ID, Total: len(it.Text)}
+	if it.Part != nil {
+		p = *it.Part
+	}
+	p.Start, p.End = p.Start+from, p.Start+to
+	it.ID, it.Text, it.Part = p.id(), it.Text[from:to], &p
+	return it
+}
+
+// IDs returns the ids of items.
+func IDs(items []Item) []string {
+	ids := make([]string, len(items))
+	for i, it := range items {
+		ids[i] = it.ID
+	}
+	return ids
+}

@@ -1,0 +1,119 @@
+package mesh
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+)
+
+// Position is how far an agent has read. It only grows, so two processes
+// under one name can always merge theirs.
+type Position struct {
+	Tracks map[string]*Track `msgpack:"tracks"`
+	// Junk counts the unreadable messages that were set aside.
+	Junk int `msgpack:"junk,omitempty"`
+	// Notes are warnings that no answer has carried yet.
+	Notes []string `msgpack:"notes,omitempty"`
+}
+
+// Note adds a warning, unless it is already there.
+func (p *Position) Note(text string) {
+	if !slices.Contains(p.Notes, text) {
+		p.Notes = append(p.Notes, text)
+	}
+}
+
+// MailTrack names the track of the agent's mailbox.
+const MailTrack = "mail"
+
+// Track is the position in one feed.
+type Track struct {
+	Done Spans `msgpack:"done"`
+	// Shown holds the messages that were shown and are not yet confirmed.
+	Shown map[uint64]Mark `msgpack:"shown,omitempty"`
+}
+
+// Mark is what has been shown of one message.
+type Mark struct {
+	_msgpack struct{} `msgpack:",as_array"` //nolint:unused // read by msgpack
+	// Start bytes are confirmed. End, unless it is 0, ends the text shown after them.
+	Start, End int
+	// Times counts the showings of that text, peeks aside.
+	Times int
+}
+
+// Track returns the named track, which it makes if need be.
+func (p *Position) Track(name string) *Track {
+	if p.Tracks == nil {
+		p.Tracks = map[string]*Track{}
+	}
+	if p.Tracks[name] == nil {
+		p.Tracks[name] = &Track{}
+	}
+	t := p.Tracks[name]
+	if t.Shown == nil {
+		t.Shown = map[uint64]Mark{}
+	}
+	return t
+}
+
+// Merge adds to p all that other has.
+func (p *Position) Merge(other Position) {
+	p.Junk = max(p.Junk, other.Junk)
+	for _, note := range other.Notes {
+		p.Note(note)
+	}
+	for name, theirs := range other.Tracks {
+		ours := p.Track(name)
+		for _, sp := range theirs.Done {
+			ours.Done.Add(sp.After, sp.UpTo)
+		}
+		for seq, mark := range theirs.Shown {
+			if own, ok := ours.Shown[seq]; !ok || mark.Start > own.Start || mark.Start == own.Start && mark.Times > own.Times {
+				ours.Shown[seq] = mark
+			}
+		}
+		maps.DeleteFunc(ours.Shown, func(seq uint64, _ Mark) bool { return ours.Done.Has(seq) })
+	}
+}
+
+// Clone returns a copy that shares nothing with p.
+func (p *Position) Clone() Position {
+	clone := Position{Junk: p.Junk, Notes: slices.Clone(p.Notes), Tracks: make(map[string]*Track, len(p.Tracks))}
+	for name, t := range p.Tracks {
+		clone.Tracks[name] = &Track{Done: slices.Clone(t.Done), Shown: maps.Clone(t.Shown)}
+	}
+	return clone
+}
+
+// LoadPosition returns an agent's stored position and its revision.
+func (c *Conn) LoadPosition(ctx context.Context, agent string) (Position, uint64, error) {
+	var p Position
+	// With the subject in the request's own subject, a credential can allow just this one.
+	m, err := c.Request(ctx, wire.DirectGet(wire.Positions)+"."+wire.Position(agent), nil)
+	if err != nil {
+		return p, 0, err
+	}
+	s := asStored(m)
+	if s.seq != 0 {
+		if err := wire.Decode(s.data, &p); err != nil {
+			return p, 0, fmt.Errorf("the read position of %s cannot be read: %w", agent, err)
+		}
+	}
+	return p, s.seq, nil
+}
+
+// SavePosition replaces the stored position and returns the new revision. It
+// fails with message.Conflict unless revision is the stored one.
+func (c *Conn) SavePosition(ctx context.Context, p Position, revision uint64) (uint64, error) {
+	ack, err := c.put(ctx, wire.Position(c.Agent()), p, jetstream.WithExpectLastSequencePerSubject(revision))
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}

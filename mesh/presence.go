@@ -1,0 +1,131 @@
+package mesh
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+)
+
+// Pulse is what a running agent says of itself when asked.
+type Pulse struct {
+	// Status, if set, is newer than the card's.
+	Status string `msgpack:"status,omitempty"`
+	Unread int    `msgpack:"unread,omitempty"`
+	// Oldest is the age of the oldest unread mail.
+	Oldest time.Duration `msgpack:"oldest,omitempty"`
+	// Wakes says that something will tell the agent of new mail.
+	Wakes bool `msgpack:"wakes,omitempty"`
+}
+
+// Peer is one agent of the roster.
+type Peer struct {
+	Name string
+	Card
+	// Online says that the agent is connected. Pulse is nil unless it also answered.
+	Online bool
+	Pulse  *Pulse
+}
+
+// pingTimeout is how long the roster waits for an agent that is connected but silent.
+const pingTimeout = time.Second
+
+// AnswerPings reports pulse() to whoever asks for the roster.
+func (c *Conn) AnswerPings(pulse func() Pulse) error {
+	_, err := c.nc.Subscribe(wire.Ping(c.Agent()), func(m *nats.Msg) {
+		_ = m.Respond(wire.Encode(pulse())) // the asker times out
+	})
+	return err
+}
+
+// Roster returns every agent of the space, by name. Nothing is sent while
+// nobody asks: heartbeats that all agents watch would grow with the square of their number.
+func (c *Conn) Roster(ctx context.Context) ([]Peer, error) {
+	cards, err := c.Cards(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	peers := make([]Peer, len(cards))
+	batch := rand.Text()
+	answers := make(chan *nats.Msg, len(peers))
+	sub, err := c.nc.ChanSubscribe(wire.Pong(c.Agent(), batch, "*"), answers)
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+
+	// Each agent learns only its own reply subject, so it cannot answer for another.
+	asked := make(map[string]*Peer, len(peers))
+	for i, name := range slices.Sorted(maps.Keys(cards)) {
+		peers[i] = Peer{Name: name, Card: cards[name], Online: true}
+		reply := wire.Pong(c.Agent(), batch, rand.Text())
+		asked[reply] = &peers[i]
+		if err := c.nc.PublishRequest(wire.Ping(name), reply, nil); err != nil {
+			return nil, c.unreachable(err)
+		}
+	}
+	for timeout := time.After(pingTimeout); len(asked) > 0; {
+		select {
+		case m := <-answers:
+			if peer := asked[m.Subject]; peer != nil {
+				delete(asked, m.Subject)
+				peer.Online = len(m.Data) > 0
+				if pulse := new(Pulse); wire.Decode(m.Data, pulse) == nil {
+					peer.Pulse = pulse
+				}
+			}
+		case <-timeout:
+			// Silence says something of an agent only if the broker is still there.
+			return peers, c.Flush(ctx)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return peers, nil
+}
+
+// absences finds out whether a recipient is offline at no cost in time: a probe
+// goes out ahead of the message, and the broker's "no responders", if any, is
+// back ahead of the message's acknowledgement.
+type absences struct {
+	prefix  string
+	answers chan *nats.Msg
+
+	mu     sync.Mutex
+	next   uint64
+	probes map[string]bool // by reply subject: was the agent absent
+}
+
+func (a *absences) listen(nc *nats.Conn) error {
+	a.prefix, a.answers, a.probes = nc.NewInbox()+".", make(chan *nats.Msg, 256), map[string]bool{}
+	_, err := nc.ChanSubscribe(a.prefix+"*", a.answers)
+	return err
+}
+
+// probe returns a function to call once a later request has been answered.
+func (a *absences) probe(nc *nats.Conn, agent string) (absent func() bool) {
+	a.mu.Lock()
+	a.next++
+	reply := a.prefix + wire.Token(a.next)
+	a.probes[reply] = false
+	a.mu.Unlock()
+	_ = nc.PublishRequest(wire.Here(agent), reply, nil) // the send that follows reports a lost connection
+	return func() bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for range len(a.answers) {
+			m := <-a.answers
+			if _, open := a.probes[m.Subject]; open {
+				a.probes[m.Subject] = true
+			}
+		}
+		defer delete(a.probes, reply)
+		return a.probes[reply]
+	}
+}

@@ -1,0 +1,172 @@
+package mesh
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// State is how far a sent message has got.
+type State string
+
+// The states of mail and of requests. A dead letter is Failed.
+const (
+	Stored    State = "stored"
+	Claimed   State = "claimed"
+	Read      State = "read"
+	Replied   State = "replied"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+	Expired   State = "expired"
+)
+
+// Receipt is the state of one sent message. It may lag, and never overstates.
+type Receipt struct {
+	ID    string       `json:"id"`
+	Kind  message.Kind `json:"kind"`
+	To    string       `json:"to"`
+	State State        `json:"state"`
+	Since time.Time    `json:"since"`
+	// By is the holder that claimed or answered a request.
+	By        string   `json:"by,omitempty"`
+	Decliners []string `json:"declinedBy,omitempty"`
+	// Dead says that a request failed by using up its tries.
+	Dead bool `json:"dead,omitempty"`
+}
+
+type receiptNote struct {
+	State State    `msgpack:"state"`
+	IDs   []string `msgpack:"ids"`
+}
+
+// Receipt tells a sender, without waiting, that its mail is Read or Replied.
+func (c *Conn) Receipt(sender string, state State, ids []string) {
+	c.note(wire.Receipt(sender, c.Agent()), receiptNote{state, ids})
+}
+
+// Receipts returns the state of the messages with the given ids, or of the
+// agent's latest mail and requests if there are none.
+func (c *Conn) Receipts(ctx context.Context, ids []string) ([]Receipt, error) {
+	sent, err := c.sentRecords(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	receipts := make([]Receipt, len(sent))
+	mail := map[string]*Receipt{}
+	for i, r := range sent {
+		receipts[i] = Receipt{ID: r.ID, Kind: r.Kind, To: r.To + r.Role + r.Channel, State: Stored, Since: r.Time}
+		switch r.Kind {
+		case message.DM:
+			mail[r.ID] = &receipts[i]
+		case message.Anycast:
+			if err := c.requestReceipt(ctx, r, &receipts[i]); err != nil {
+				return nil, err
+			}
+		case message.Channel:
+		}
+	}
+	return receipts, c.mailReceipts(ctx, mail)
+}
+
+func (c *Conn) sentRecords(ctx context.Context, ids []string) ([]Record, error) {
+	if len(ids) == 0 {
+		return c.latestSent(ctx, 20)
+	}
+	var refs []message.Ref
+	wanted := map[message.Store][]uint64{}
+	for _, id := range ids {
+		ref, err := message.ParseID(id)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(wanted[ref.Store], ref.Seq) {
+			refs, wanted[ref.Store] = append(refs, ref), append(wanted[ref.Store], ref.Seq)
+		}
+	}
+	found := map[message.Store]map[uint64]Record{}
+	sent := make([]Record, len(refs))
+	for i, ref := range refs {
+		var err error
+		if found[ref.Store] == nil {
+			if found[ref.Store], err = c.findCopies(ctx, ref.Store, wanted[ref.Store]); err != nil {
+				return nil, err
+			}
+		}
+		r, ok := found[ref.Store][ref.Seq]
+		if !ok {
+			if r, err = c.Lookup(ctx, ref.ID()); err != nil {
+				return nil, err
+			}
+		}
+		if r.From != c.Agent() {
+			return nil, message.Invalid.Errorf("%s was sent by %s; receipts are for what %s sent", r.ID, r.From, c.Agent())
+		}
+		if sent[i] = r; r.Kind == message.DM && r.To == "" {
+			sent[i].To = c.Agent()
+		}
+	}
+	return sent, nil
+}
+
+func (c *Conn) latestSent(ctx context.Context, n int) ([]Record, error) {
+	var sent []Record
+	b, err := c.backward(ctx, c.copies("*"), time.Time{})
+	for err == nil && len(sent) < n {
+		var r *Record
+		if r, err = b.peek(ctx, c); r == nil {
+			break
+		}
+		if r.From == c.Agent() && !slices.ContainsFunc(sent, func(s Record) bool { return s.ID == r.ID }) {
+			sent = append(sent, *r)
+		}
+		b.drop()
+	}
+	slices.Reverse(sent)
+	return sent, err
+}
+
+func (c *Conn) mailReceipts(ctx context.Context, mail map[string]*Receipt) error {
+	if len(mail) == 0 {
+		return nil
+	}
+	oldest := slices.MinFunc(slices.Collect(maps.Values(mail)), func(a, b *Receipt) int { return a.Since.Compare(b.Since) })
+	// A quick reader's receipt can be stored ahead of the sender's own copy.
+	since := oldest.Since.Add(-patience)
+	return c.each(ctx, wire.LogStream(c.Agent()), query{Since: &since, Filter: wire.Receipt(c.Agent(), "*")}, func(s stored) {
+		var note receiptNote
+		if wire.Decode(s.data, &note) != nil {
+			return
+		}
+		for _, id := range note.IDs {
+			r := mail[id]
+			if r != nil && r.To == s.publisher() && (note.State == Read && r.State == Stored || note.State == Replied && r.State != Replied) {
+				r.State, r.Since = note.State, s.time
+			}
+		}
+	})
+}
+
+var endStates = map[message.Outcome]State{
+	message.Done: Replied, message.Failed: Failed, message.Dead: Failed, message.Cancelled: Cancelled, message.Expired: Expired,
+}
+
+func (c *Conn) requestReceipt(ctx context.Context, sent Record, r *Receipt) error {
+	s, err := c.standing(ctx, request{sent.Role, sent.From, sent.Seq})
+	r.Decliners, r.Dead = s.decliners, s.end == message.Dead
+	switch now := c.Now(); {
+	case s.end != "":
+		r.State, r.Since = endStates[s.end], s.endAt
+		if s.end == message.Done || s.end == message.Failed {
+			r.By = s.endBy
+		}
+	case s.claimed(now):
+		r.State, r.Since, r.By = Claimed, time.UnixMilli(s.Since).UTC(), s.by
+	case now.After(sent.Expires):
+		r.State, r.Since = Expired, sent.Expires
+	}
+	return err
+}

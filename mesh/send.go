@@ -1,0 +1,188 @@
+package mesh
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Draft is a message to send.
+type Draft struct {
+	Kind message.Kind
+	// To is an agent, role or channel, by Kind.
+	To   string
+	Text string
+	// Mentions adds to the members whose @name is in a post's text.
+	Mentions []string
+	// Quiet mail wakes nobody.
+	Quiet bool
+	// Key makes the send safe to repeat within message.KeyWindow.
+	Key string
+	// Expires is how long a request waits to be claimed. Zero means message.DefaultExpiry.
+	Expires time.Duration
+	// Outcome is how a reply ends a request.
+	Outcome message.Outcome
+
+	replyTo, thread string
+}
+
+// Sent is what became of a Draft.
+type Sent struct {
+	ID   string       `json:"id"`
+	Kind message.Kind `json:"kind"`
+	To   string       `json:"to"`
+	// Repeat says that the key was used before, so nothing was stored.
+	Repeat bool `json:"repeat,omitempty"`
+	// Offline says that the recipient is not running; the mail waits for it.
+	Offline bool `json:"offline,omitempty"`
+	// Mentioned lists the members that a post mentions, Strangers those named who are not members.
+	Mentioned []string `json:"mentioned,omitempty"`
+	Strangers []string `json:"strangers,omitempty"`
+}
+
+// Send returns once the broker has the message on disk.
+func (c *Conn) Send(ctx context.Context, d Draft) (Sent, error) {
+	return c.once(ctx, d, func(nonce string) (Sent, error) { return c.send(ctx, d, nonce) })
+}
+
+// Reply answers a message where it came from, in its thread. d's Kind and To are ignored.
+func (c *Conn) Reply(ctx context.Context, to message.Item, d Draft) (Sent, error) {
+	d.replyTo, d.thread = to.MessageID(), cmp.Or(to.Thread, to.MessageID())
+	d.Kind, d.To = message.DM, to.From
+	if to.Kind == message.Anycast {
+		return c.once(ctx, d, func(nonce string) (Sent, error) { return c.answer(ctx, to, d, nonce) })
+	}
+	if d.Outcome != "" && d.Outcome != message.Done {
+		return Sent{}, message.Invalid.Errorf("outcome %q is only for an anycast request, and %s is not one", d.Outcome, d.replyTo)
+	}
+	d.Outcome = ""
+	switch {
+	case to.Kind == message.Channel:
+		d.Kind, d.To = message.Channel, to.Channel
+		if !d.Quiet && to.From != c.Agent() {
+			d.Mentions = []string{to.From}
+		}
+	case to.From == c.Agent() && to.To != "":
+		d.To = to.To
+	}
+	return c.Send(ctx, d)
+}
+
+// once runs send under a nonce by which the broker drops a repeat. The broker
+// does so per stream, so a key is also looked up in the agent's log.
+func (c *Conn) once(ctx context.Context, d Draft, send func(nonce string) (Sent, error)) (Sent, error) {
+	if err := message.CheckText(d.Text); err != nil {
+		return Sent{}, err
+	}
+	if d.Key == "" {
+		return send(rand.Text())
+	}
+	// Keyed with a secret, or another member could use the nonce first and have the message dropped.
+	mac := hmac.New(sha256.New, []byte(c.opts.Seed))
+	mac.Write([]byte(d.Key))
+	nonce := hex.EncodeToString(mac.Sum(nil)[:16])
+	subject := wire.Key(c.Agent(), nonce)
+	s, err := c.last(ctx, wire.LogStream(c.Agent()), subject)
+	if err != nil {
+		return Sent{}, err
+	}
+	if first := (Sent{Repeat: true}); s.seq != 0 && c.Now().Sub(s.time) < message.KeyWindow {
+		var used keyUse
+		err := wire.Decode(s.data, &used)
+		first.ID, first.Kind, first.To = used.ID, used.Kind, used.To
+		return first, err
+	}
+	sent, err := send(nonce)
+	if err == nil {
+		c.note(subject, keyUse{sent.ID, sent.Kind, sent.To})
+		// The message is stored whether or not this is, and the broker still knows its nonce.
+		_ = c.Flush(ctx)
+	}
+	return sent, err
+}
+
+type keyUse struct {
+	ID   string       `msgpack:"id"`
+	Kind message.Kind `msgpack:"kind"`
+	To   string       `msgpack:"to"`
+}
+
+func (c *Conn) send(ctx context.Context, d Draft, nonce string) (Sent, error) {
+	if err := c.Require(ctx, d.Kind, d.To); err != nil {
+		return Sent{}, err
+	}
+	switch d.Kind {
+	case message.Channel:
+		return c.post(ctx, d, nonce)
+	case message.Anycast:
+		return c.ask(ctx, d, nonce)
+	default:
+		sent, err := c.mail(ctx, wire.Mail(d.To, c.Agent()), d, jetstream.WithMsgID(nonce))
+		if err == nil && d.replyTo != "" {
+			c.Receipt(d.To, Replied, []string{d.replyTo})
+		}
+		return sent, err
+	}
+}
+
+func (c *Conn) envelope(d Draft) wire.Envelope {
+	return wire.Envelope{
+		From: c.Agent(), Text: d.Text, Mentions: d.Mentions, ReplyTo: d.replyTo, Thread: d.thread,
+		Outcome: d.Outcome, Quiet: d.Quiet, Expires: d.Expires,
+	}
+}
+
+// store puts a draft on subject and keeps a copy of what the sender cannot read back.
+func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, uint64, error) {
+	env := c.envelope(d)
+	ack, err := c.put(ctx, subject, env, opts...)
+	if errors.Is(err, message.Unreachable) {
+		err = fmt.Errorf("%w. The message may not be stored; a send with a key is safe to repeat", err)
+	}
+	if err != nil {
+		return Sent{}, 0, err
+	}
+	store := message.StoreOf(ack.Stream)
+	sent := Sent{ID: store.ID(ack.Sequence), Kind: d.Kind, To: d.To, Repeat: ack.Duplicate && d.Key != ""}
+	if d.Kind != message.Channel && (d.Kind != message.DM || d.To != c.Agent()) {
+		c.keepCopy(store, logCopy{Seq: ack.Sequence, Kind: d.Kind, To: d.To, Envelope: env})
+	}
+	return sent, ack.Sequence, nil
+}
+
+func (c *Conn) mail(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, error) {
+	absent := c.absent.probe(c.nc, d.To)
+	sent, _, err := c.store(ctx, subject, d, opts...)
+	for errors.Is(err, message.Full) && c.opts.MakeRoom != nil {
+		if made, roomErr := c.opts.MakeRoom(ctx, d.To); !made {
+			err = cmp.Or(roomErr, err)
+			break
+		}
+		sent, _, err = c.store(ctx, subject, d, opts...)
+	}
+	sent.Offline = absent() && d.To != c.Agent()
+	return sent, whenFull(err, "the mailbox of "+d.To)
+}
+
+func whenFull(err error, what string) error {
+	if !errors.Is(err, message.Full) {
+		return err
+	}
+	limit := "its limit of unread messages"
+	if strings.Contains(err.Error(), "per subject") {
+		limit = "its limit of unread messages from one sender, which is half the whole"
+	}
+	return message.Full.Errorf("%s is full: it is at %s. Nothing was stored; send again once some are read", what, limit)
+}

@@ -1,0 +1,158 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+)
+
+// Watcher hears of new messages. Its methods are called one at a time and must not block.
+type Watcher interface {
+	Mail(Record)
+	Post(channel, from string, seq uint64)
+	Mention(at uint64)
+	Queue(role string)
+	// Missed says that news may have been lost, so every feed needs another look.
+	Missed()
+}
+
+// Watch is a subscription to news of an agent's feeds.
+type Watch struct {
+	c      *Conn
+	to     Watcher
+	news   chan *nats.Msg
+	sync   chan struct{}
+	missed chan struct{}
+	ended  chan struct{}
+
+	mu   sync.Mutex
+	subs map[string]*nats.Subscription
+}
+
+// Watch reports news of the agent's mail, mentions and roles until ctx ends,
+// and makes the agent count as online.
+func (c *Conn) Watch(ctx context.Context, to Watcher, roles []string) (*Watch, error) {
+	w := &Watch{
+		c: c, to: to, news: make(chan *nats.Msg, 1024), sync: make(chan struct{}),
+		missed: make(chan struct{}, 1), ended: make(chan struct{}), subs: map[string]*nats.Subscription{},
+	}
+	me := c.Agent()
+	err := errors.Join(w.add(wire.Live(wire.Mailbox(me))), w.add(wire.Live(wire.Mention(me, "*", "*"))), w.add(wire.Here(me)))
+	for _, role := range roles {
+		err = errors.Join(err, w.add(wire.Live(wire.Ask(role, "*"))), w.add(wire.Nudge(role)))
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.watch.Store(w)
+	go w.run(ctx)
+	return w, nil
+}
+
+func (w *Watch) add(subject string) (err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.subs[subject] == nil {
+		w.subs[subject], err = w.c.nc.ChanSubscribe(subject, w.news)
+	}
+	return err
+}
+
+// Follow adds a channel's posts to the news.
+func (w *Watch) Follow(channel string) error { return w.add(wire.Live(wire.Post(channel, "*"))) }
+
+// Unfollow undoes Follow.
+func (w *Watch) Unfollow(channel string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	subject := wire.Live(wire.Post(channel, "*"))
+	_ = w.subs[subject].Unsubscribe() // fails only if there is nothing to undo
+	delete(w.subs, subject)
+}
+
+// Sync returns once the watcher has heard of every send that returned before the call.
+func (w *Watch) Sync(ctx context.Context) error {
+	if err := w.c.Flush(ctx); err != nil {
+		return err
+	}
+	// The first has the loop empty its queue; the second waits until it has.
+	for range 2 {
+		select {
+		case w.sync <- struct{}{}:
+		case <-w.ended:
+			return context.Canceled
+		}
+	}
+	return nil
+}
+
+func (c *Conn) missed() {
+	if w := c.watch.Load(); w != nil {
+		select {
+		case w.missed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (w *Watch) run(ctx context.Context) {
+	defer close(w.ended)
+	me := w.c.Agent()
+	mailbox := Mailbox(me)
+	reconnects := w.c.nc.Stats().Reconnects
+	for {
+		select {
+		case m := <-w.news:
+			w.tell(mailbox, m)
+		case <-w.missed:
+			w.to.Missed()
+		case <-w.sync:
+			for range len(w.news) {
+				w.tell(mailbox, <-w.news)
+			}
+			// The reconnect callback may still be on its way.
+			if now := w.c.nc.Stats().Reconnects; now != reconnects {
+				reconnects = now
+				w.to.Missed()
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+var (
+	liveMail    = strings.TrimSuffix(wire.Live(wire.Mail("", "")), ".")
+	livePost    = strings.TrimSuffix(wire.Live(wire.Post("", "")), ".")
+	liveMention = strings.TrimSuffix(wire.Live(wire.Mention("", "", "")), "..")
+	liveAsk     = strings.TrimSuffix(wire.Live(wire.Ask("", "")), ".")
+)
+
+func (w *Watch) tell(mailbox Feed, m *nats.Msg) {
+	is := func(prefix string) bool { return strings.HasPrefix(m.Subject, prefix) }
+	switch {
+	case is(wire.Here("")):
+	case is(wire.Nudge("")):
+		w.to.Queue(wire.FromEnd(m.Subject, 0))
+	case is(liveAsk):
+		w.to.Queue(wire.FromEnd(m.Subject, 1))
+	default:
+		s := asStored(m)
+		switch {
+		case s.seq == 0:
+			w.to.Missed()
+		case is(liveMail):
+			s.subject = m.Subject
+			w.to.Mail(w.c.record(mailbox, s))
+		case is(livePost):
+			w.to.Post(wire.FromEnd(m.Subject, 1), wire.FromEnd(m.Subject, 0), s.seq)
+		case is(liveMention):
+			w.to.Mention(s.seq)
+		}
+	}
+}

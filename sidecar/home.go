@@ -1,0 +1,84 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/broker"
+)
+
+// homeFormat is the version of the home folder's layout.
+const homeFormat = "1"
+
+// Home is the absolute path of the folder that holds a machine's keys, broker and name locks.
+type Home string
+
+// DefaultHome returns meshmail's folder within the user's state folder.
+func DefaultHome() (Home, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return Home(filepath.Join(state, "meshmail")), nil
+	}
+	user, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w: give --home or MESHMAIL_HOME", err)
+	}
+	return Home(filepath.Join(user, ".local", "state", "meshmail")), nil
+}
+
+func (h Home) path(names ...string) string { return filepath.Join(string(h), filepath.Join(names...)) }
+
+func (h Home) agentDir(space, agent string) string { return h.path("spaces", space, agent) }
+
+// Keys returns the home's keys, after making the home if it is new.
+func (h Home) Keys() (*admin.Keys, error) {
+	format, err := os.ReadFile(h.path("format"))
+	if errors.Is(err, fs.ErrNotExist) {
+		if format, err = []byte(homeFormat), os.MkdirAll(string(h), 0o700); err == nil {
+			err = renameio.WriteFile(h.path("format"), format, 0o600)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the home folder cannot be used: %w", err)
+	}
+	if found := strings.TrimSpace(string(format)); found != homeFormat {
+		return nil, fmt.Errorf("%s has format %.20q and this meshmail reads format %s: upgrade it", h, found, homeFormat)
+	}
+	return admin.OpenKeys(h.path("keys"))
+}
+
+// Broker returns the home's broker. program is the meshmail binary that starts it.
+func (h Home) Broker(program string) broker.Local {
+	return broker.Local{Dir: h.path("broker"), Command: []string{program, "up", "--foreground", "--home", string(h)}}
+}
+
+// ServeBroker runs the home's broker in this process until ctx ends.
+func (h Home) ServeBroker(ctx context.Context, log *slog.Logger) error {
+	keys, err := h.Keys()
+	if err != nil {
+		return err
+	}
+	local := h.Broker("")
+	config, err := keys.ServerConfig(local.Dir)
+	if err != nil {
+		return err
+	}
+	return local.Serve(ctx, config, log)
+}
+
+// Agents returns the names that have been used in a space from this home.
+func (h Home) Agents(space string) (names []string) {
+	entries, _ := os.ReadDir(h.path("spaces", space))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}

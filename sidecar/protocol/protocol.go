@@ -1,0 +1,136 @@
+// Package protocol is the sidecar's JSON-RPC contract: method names, their
+// parameters and results, error codes, and the line channel that carries them.
+// docs/protocol.md describes it for other languages. Start at the method names.
+package protocol
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/creachadair/jrpc2"
+
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// The methods, and the one notification.
+const (
+	ToolsList      = "tools/list"
+	ToolsCall      = "tools/call"
+	InboxRead      = "inbox/read"
+	InboxAck       = "inbox/ack"
+	InboxRelease   = "inbox/release"
+	InboxSubscribe = "inbox/subscribe"
+	InboxWake      = "inbox/wake"
+	RequestsCancel = "requests/cancel"
+)
+
+// Tool describes a tool.
+type Tool struct {
+	Name        string          `json:"name"`
+	Title       string          `json:"title"`
+	Description string          `json:"description"`
+	InputSchema json.RawMessage `json:"inputSchema"`
+}
+
+// ToolList is the result of ToolsList.
+type ToolList struct {
+	Tools []Tool `json:"tools"`
+}
+
+// Call is the parameters of ToolsCall.
+type Call struct {
+	Name      string          `json:"name"`
+	Arguments json.RawMessage `json:"arguments,omitempty"`
+	Budget    int             `json:"budget,omitempty" min:"2000" max:"4194304"`
+}
+
+// CallResult is the result of ToolsCall.
+type CallResult struct {
+	Text    string          `json:"text"`
+	IsError bool            `json:"isError"`
+	Data    json.RawMessage `json:"data"`
+}
+
+// What a Read may omit.
+const (
+	OmitText   = "text"
+	OmitBodies = "bodies"
+)
+
+// Read is the parameters of InboxRead.
+type Read struct {
+	Budget int    `json:"budget,omitempty" min:"2000" max:"4194304"`
+	Limit  int    `json:"limit,omitempty" min:"1"`
+	Peek   bool   `json:"peek,omitempty"`
+	WaitMs int64  `json:"waitMs,omitempty" min:"0" max:"604800000"`
+	Omit   string `json:"omit,omitempty" enum:"text,bodies"`
+	// ReplyTo limits the read to replies to one message.
+	ReplyTo string `json:"replyTo,omitempty"`
+	// AckCommand ends the text with this command and the ids shown, within the budget.
+	AckCommand string `json:"ackCommand,omitempty"`
+}
+
+// ReadResult is the result of InboxRead.
+type ReadResult struct {
+	Text  string         `json:"text,omitempty"`
+	Shown []message.Item `json:"shown"`
+	Held  int            `json:"held"`
+}
+
+// Ack is the parameters of InboxAck.
+type Ack struct {
+	IDs []string `json:"ids" max:"100000"`
+}
+
+// AckResult is the result of InboxAck.
+type AckResult struct {
+	Acked []string `json:"acked"`
+}
+
+// Release is the parameters of InboxRelease.
+type Release struct {
+	IDs     []string `json:"ids" max:"100000"`
+	DelayMs int64    `json:"delayMs,omitempty" min:"0" max:"86400000"`
+}
+
+// ReleaseResult is the result of InboxRelease.
+type ReleaseResult struct {
+	Released []string `json:"released"`
+}
+
+// Wake is the parameters of InboxWake. Text never holds a peer's words.
+type Wake struct {
+	Mail     int    `json:"mail"`
+	Mentions int    `json:"mentions"`
+	Posts    int    `json:"posts"`
+	Text     string `json:"text"`
+}
+
+// CancelRole is the parameters of RequestsCancel.
+type CancelRole struct {
+	Role string `json:"role"`
+}
+
+var numbers = map[message.Code]jrpc2.Code{
+	message.Invalid: jrpc2.InvalidParams, message.Internal: jrpc2.InternalError,
+	message.TooLarge: -32001, message.NotFound: -32002, message.Full: -32003,
+	message.Conflict: -32004, message.Denied: -32005, message.Unreachable: -32006,
+}
+
+// ToWire returns err as a JSON-RPC error, with its code as a number and, in data, as a word.
+func ToWire(err error) *jrpc2.Error {
+	code := message.CodeOf(err)
+	return (&jrpc2.Error{Code: numbers[code], Message: err.Error()}).WithData(map[string]message.Code{"code": code})
+}
+
+// FromWire undoes ToWire, so that errors.Is finds the code.
+func FromWire(err error) error {
+	if wire, ok := errors.AsType[*jrpc2.Error](err); ok {
+		for code, number := range numbers {
+			if number == wire.Code {
+				return code.Errorf("%s", wire.Message)
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,177 @@
+// Package sidecar is one agent's process: it takes the name, connects, wires
+// the inbox to the transports, and ends cleanly. It knows no subject or stream.
+// Start at [Start]; a one-shot command starts at [Visit].
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar/rpc"
+	"github.com/meshmail/meshmail/tools/inbox"
+	"github.com/meshmail/meshmail/tools/meshtools"
+)
+
+// Config is an agent's settings. Its names must be valid.
+type Config struct {
+	Home         Home
+	Space, Agent string
+	Roles, Join  []string
+	// Budget is the default size of an answer; Claims, how many requests the agent holds at once.
+	Budget, Claims int
+	Limits         admin.Limits
+	// Program is the meshmail binary, which starts the broker. Command tells others what holds the name.
+	Program, Command string
+	Log              *slog.Logger
+}
+
+const (
+	// closeTimeout bounds the goodbyes to a broker that may be gone.
+	closeTimeout = 2 * time.Second
+	// heartbeat is how stale "last seen" can be for an agent that was killed.
+	heartbeat = 5 * time.Minute
+)
+
+// Sidecar is a running agent.
+type Sidecar struct {
+	*meshtools.Agent
+	cfg  Config
+	name *nameLock // nil for a visit that need not be the only reader
+
+	life     context.Context
+	end      context.CancelFunc
+	serving  sync.WaitGroup
+	listener net.Listener
+}
+
+// Start takes the agent's name, joins the mesh and serves JSON-RPC on a Unix
+// socket. It fails with a *HeldError if another process has the name.
+func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
+	s, err := open(ctx, cfg, true)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.stay(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err error) {
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	keys, err := cfg.Home.Keys()
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(cfg.Home.agentDir(cfg.Space, cfg.Agent), 0o700); err != nil {
+		return nil, err
+	}
+	s := &Sidecar{cfg: cfg}
+	if exclusive {
+		if s.name, err = lockName(ctx, cfg); err != nil {
+			return nil, err
+		}
+	}
+	conn, err := connect(ctx, cfg, keys)
+	if err != nil {
+		s.name.release()
+		return nil, err
+	}
+	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, Claims: cfg.Claims, Log: cfg.Log})
+	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box, Budget: cmp.Or(cfg.Budget, message.DefaultBudget)}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// stay does what sets a running sidecar apart from a visit.
+func (s *Sidecar) stay(ctx context.Context) (err error) {
+	if err := s.Conn.UpdateCard(ctx, func(card *mesh.Card) { card.Roles = slices.Clone(s.cfg.Roles) }); err != nil {
+		return err
+	}
+	for _, channel := range s.cfg.Join {
+		if _, err := s.Inbox.Join(ctx, channel, "", inbox.DefaultReplay); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(s.Conn.AnswerPings(s.Pulse), s.Inbox.Open(ctx)); err != nil {
+		return err
+	}
+	if s.listener, err = s.name.listen(ctx); err != nil {
+		return err
+	}
+	s.serving.Go(s.accept)
+	s.serving.Go(s.beat)
+	return nil
+}
+
+// Socket returns the path of the sidecar's socket.
+func (s *Sidecar) Socket() string { return s.name.holder.Socket }
+
+// Serve answers JSON-RPC on conn until its input ends or the sidecar closes.
+func (s *Sidecar) Serve(conn io.ReadWriteCloser) { rpc.Serve(s.life, conn, s.Agent) }
+
+func (s *Sidecar) accept() {
+	for {
+		conn, err := s.listener.Accept()
+		switch {
+		case err == nil:
+			s.serving.Go(func() { s.Serve(conn) })
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			s.cfg.Log.Warn("a connection was not accepted", "err", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func (s *Sidecar) beat() {
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-time.After(heartbeat):
+			s.seen(s.life)
+		}
+	}
+}
+
+// seen rewrites the agent's card, whose time is the roster's "last seen".
+func (s *Sidecar) seen(ctx context.Context) {
+	if err := s.Conn.UpdateCard(ctx, func(*mesh.Card) {}); err != nil {
+		s.cfg.Log.Debug("last seen was not stored", "err", err)
+	}
+}
+
+// Close ends every connection, stores the read position and frees the name.
+func (s *Sidecar) Close() {
+	s.end()
+	stayed := s.listener != nil
+	if stayed {
+		_ = s.listener.Close()
+	}
+	s.serving.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	// A visitor's claims are left to lapse: its next command may be the reply.
+	if err := s.Inbox.Close(ctx, stayed); err != nil {
+		s.cfg.Log.Debug("the last read position was not stored", "err", err)
+	}
+	if stayed || time.Since(s.Conn.Card().Written) > time.Minute {
+		s.seen(ctx)
+	}
+	s.Conn.Close()
+	s.name.release()
+}

@@ -1,0 +1,138 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh"
+)
+
+// deadlines is the agent's open requests, by when they expire. It needs the turn.
+type deadlines struct {
+	track  *mesh.Track
+	cursor uint64
+	open   []mesh.Deadline
+	timer  *time.Timer
+}
+
+// choreRetry is how soon a chore that failed is tried again.
+const choreRetry = 2 * time.Second
+
+// Asked tells the inbox that the agent has sent a request, whose deadline it then watches.
+func (in *Inbox) Asked() { in.kick() }
+
+func (in *Inbox) kick() {
+	select {
+	case in.chores <- struct{}{}:
+	default:
+	}
+}
+
+// keepHouse does what no call waits for. An idle inbox runs it once an hour.
+func (in *Inbox) keepHouse() {
+	hourly := time.NewTicker(time.Hour)
+	defer hourly.Stop()
+	ctx := in.life
+	for err := in.trim(ctx); ctx.Err() == nil; {
+		if err != nil {
+			in.opts.Log.Warn("housekeeping failed and will be tried again", "err", err)
+			time.AfterFunc(choreRetry, in.kick)
+		}
+		select {
+		case <-ctx.Done():
+		case <-hourly.C:
+			in.locked(func() { in.untilTrim = -1 })
+			err = in.withTurn(ctx, func() error { return in.settle(ctx) })
+			in.kick()
+		case <-in.chores:
+			err = errors.Join(in.withTurn(ctx, func() error {
+				in.expire(ctx)
+				return in.followCard(ctx)
+			}), in.save(ctx), in.trim(ctx))
+		}
+	}
+}
+
+// trim lets go of old read mail, if enough was read since the last time.
+func (in *Inbox) trim(ctx context.Context) error {
+	var read mesh.Spans
+	in.locked(func() {
+		if in.untilTrim <= 0 {
+			read = slices.Clone(in.mail.track.Done)
+		}
+	})
+	if read == nil {
+		return nil
+	}
+	room, err := in.conn.Trim(ctx, read)
+	in.locked(func() { in.untilTrim = room })
+	return err
+}
+
+// settle moves silent channels up to the stream's end, so that other channels'
+// posts ageing out is not taken for a gap. It needs the turn.
+func (in *Inbox) settle(ctx context.Context) error {
+	extent, err := in.conn.Extent(ctx, mesh.Posts("*", "*"))
+	var silent []*lane
+	in.locked(func() {
+		for name, ch := range in.channels {
+			in.reportGap(name, ch, extent)
+			for _, l := range []*lane{ch.replay, ch.live} {
+				if l.waiting == 0 {
+					silent = append(silent, l)
+				}
+			}
+			ch.live.newest = max(ch.live.newest, extent.Last)
+		}
+		in.edits++
+	})
+	for _, l := range silent {
+		if err == nil {
+			_, err = in.fetch(ctx, l, 1024, 1<<20)
+		}
+	}
+	return err
+}
+
+// expire ends the agent's requests that are past their deadline, and sets a
+// timer for the next. It needs the turn.
+func (in *Inbox) expire(ctx context.Context) {
+	t := &in.timers
+	in.locked(func() { t.cursor = max(t.cursor, t.track.Done.Skip(0)) })
+	fresh, err := in.conn.Deadlines(ctx, t.cursor)
+	if len(fresh) > 0 {
+		t.open, t.cursor = append(t.open, fresh...), fresh[len(fresh)-1].Seq
+	}
+	next := time.Hour
+	t.open = slices.DeleteFunc(t.open, func(d mesh.Deadline) (over bool) {
+		wait := d.At.Sub(in.conn.Now())
+		if wait <= 0 && err == nil {
+			over, err = in.conn.Expire(ctx, d)
+			wait = choreRetry
+		}
+		if !over {
+			next = min(next, wait)
+		}
+		return over
+	})
+	if err != nil && ctx.Err() == nil {
+		in.opts.Log.Warn("deadlines could not be checked", "err", err)
+		next = choreRetry
+	}
+	floor := t.cursor
+	if len(t.open) > 0 {
+		floor = t.open[0].Seq - 1
+	}
+	in.locked(func() {
+		if floor > t.track.Done.Skip(0) {
+			t.track.Done.Add(0, floor)
+			in.edits++
+		}
+	})
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	t.timer = time.AfterFunc(next, in.kick)
+}

@@ -45,6 +45,16 @@ const leastPart = 512
 // depends on what else is waiting.
 var heldRoom = measure("+9999999999 unread")
 
+// growth is how much longer an item's label may be when it is redelivered.
+// Leaving room for it lets the item come back whole, under the same id.
+func growth(it message.Item) size {
+	if it.Redelivered {
+		return size{}
+	}
+	const n = len(", replay, redelivered, 2006-01-02 15:04Z")
+	return size{n, n, 0}
+}
+
 // Inbox renders as many candidates as fit. Every line is measured as it will
 // stand, and the text is those lines alone.
 func Inbox(r Read) Answer {
@@ -102,7 +112,7 @@ func (p *page) fill(rank []message.Item) {
 			tooLarge := len(it.Text) > 2*p.empty.bytes
 			if !tooLarge {
 				block, cost := p.cost(it)
-				if tooLarge = !p.empty.holds(cost); p.left.holds(cost) {
+				if tooLarge = !p.empty.less(growth(it)).holds(cost); !tooLarge && p.left.holds(cost) {
 					p.add(it, block, cost)
 					if it.Part == nil || it.Part.End == it.Part.Total {
 						continue
@@ -121,7 +131,7 @@ func (p *page) fill(rank []message.Item) {
 		}
 		n := longest(it.Text, min(p.left.bytes, len(it.Text)-1), func(n int) bool {
 			_, cost := p.cost(it.Slice(0, n))
-			return p.left.holds(cost)
+			return p.left.less(growth(it)).holds(cost)
 		})
 		if n >= leastPart || n > 0 && len(p.shown) == 0 {
 			part := it.Slice(0, n)

@@ -137,7 +137,7 @@ func (c *Conn) History(ctx context.Context, s Search, visit func(message.Item) b
 // walks starts a walk of each feed that a search covers, and turns s.Thread into the thread's own id.
 func (c *Conn) walks(ctx context.Context, s *Search) ([]*backward, error) {
 	mail := []Feed{Mailbox(c.Agent()), c.copies("*")}
-	feeds := append(mail[:2:2], Posts("*", "*"))
+	feeds := slices.Concat(mail, []Feed{Posts("*", "*")})
 	if s.With != "" {
 		if err := c.Require(ctx, message.DM, s.With); err != nil {
 			return nil, err

@@ -133,7 +133,7 @@ func (b built) fill(args reflect.Value, given map[string]json.RawMessage) (fault
 // set stores a value that its schema allows. The validator's own errors are
 // not passed on, because they repeat the value raw.
 func (f field) set(dest reflect.Value, raw json.RawMessage) (fault string) {
-	if passOn, ok := dest.Addr().Interface().(*json.RawMessage); ok {
+	if passOn, ok := reflect.TypeAssert[*json.RawMessage](dest.Addr()); ok {
 		*passOn = raw
 		return ""
 	}

@@ -72,7 +72,7 @@ func (l Local) Dial() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return net.DialTimeout("tcp", a.Addr, 2*time.Second)
+	return (&net.Dialer{Timeout: 2 * time.Second}).DialContext(context.Background(), "tcp", a.Addr)
 }
 
 // Start starts the broker unless it is running.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -46,6 +47,8 @@ first line of output. Other commands under the same name go through it.`,
 func (s *settings) start(cmd *cobra.Command) (*sidecar.Sidecar, error) {
 	// A host that closes its end must not kill the sidecar before it has let go of its leases.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// A sidecar only passes messages along. On one thread no step waits for another to wake.
+	runtime.GOMAXPROCS(1)
 	return sidecar.Start(cmd.Context(), s.Config)
 }
 

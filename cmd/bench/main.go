@@ -1,0 +1,62 @@
+// Command bench measures the built binary beside bare nats.go, on one broker in
+// one run. Start at sections; docs/speed.md has the method.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"syscall"
+)
+
+// section is a group of rows. It panics on any error, and main cleans up.
+type section struct {
+	name string
+	run  func(*rig)
+}
+
+var sections = []section{{"latency", latency}, {"drain", drain}, {"memory", memory}}
+
+func main() {
+	binary := flag.String("binary", "bin/meshmail", "the meshmail to measure")
+	only := flag.String("run", ".", "run the sections that match this `regexp`")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	fmt.Printf("%s/%s, %d cores; syncing and authentication on\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	fmt.Printf(rowFormat, "row", "through", "meshmail", "baseline", "ratio")
+	for _, s := range sections {
+		if regexp.MustCompile(*only).MatchString(s.name) {
+			measure(ctx, must(filepath.Abs(*binary)), s)
+		}
+	}
+}
+
+// measure gives a section a home and a broker of its own.
+func measure(ctx context.Context, binary string, s section) {
+	r := newRig(ctx, binary)
+	defer r.close()
+	s.run(r)
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+func expect(holds bool, format string, args ...any) {
+	if !holds {
+		panic(fmt.Sprintf(format, args...))
+	}
+}

@@ -3,6 +3,7 @@ package mesh
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,9 +32,11 @@ func (c *Conn) Take(ctx context.Context, o Offer) (*Claim, error) {
 		return nil, err
 	}
 	c.nudge(o.Role)
-	c.keepCopy(requests(o.Role).store, logCopy{
-		Seq: o.Seq, Kind: message.Anycast, To: o.Role, Envelope: wire.Envelope{From: o.From, Text: o.Text},
-	})
+	if o.From != c.Agent() && !slices.Contains(o.standing.holders, c.Agent()) {
+		c.keepCopy(requests(o.Role).store, logCopy{
+			Seq: o.Seq, Kind: message.Anycast, To: o.Role, Envelope: wire.Envelope{From: o.From, Text: o.Text},
+		})
+	}
 	return cl, nil
 }
 

@@ -61,7 +61,9 @@ func (s *cardState) get() (Card, uint64) {
 func (s *cardState) set(card Card, seq uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.card, s.seq = card, seq
+	if seq > s.seq {
+		s.card, s.seq = card, seq
+	}
 }
 
 // LoadCard reads the agent's card. It fails with message.NotFound if the agent was never set up.
@@ -96,6 +98,8 @@ func (c *Conn) UpdateCard(ctx context.Context, change func(*Card)) error {
 		if err == nil {
 			card.Written = c.Now()
 			c.card.set(card, ack.Sequence)
+			// A lone read may be waiting under this name in another process.
+			_ = c.nc.Publish(wire.Here(c.Agent()), []byte(wire.Token(ack.Sequence)))
 			return nil
 		}
 		if !errors.Is(err, message.Conflict) {

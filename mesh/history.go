@@ -104,7 +104,7 @@ func (c *Conn) History(ctx context.Context, s Search, visit func(message.Item) b
 		return err
 	}
 	query := strings.ToLower(s.Query)
-	// A repeated send and a request taken twice each leave a second copy.
+	// A send that was repeated under its key can leave a second copy.
 	seen := map[string]bool{}
 	for {
 		var newest *Record
@@ -165,6 +165,15 @@ func (c *Conn) walks(ctx context.Context, s *Search) ([]*backward, error) {
 		if before, err = c.Lookup(ctx, s.Before); err != nil {
 			return nil, err
 		}
+	}
+	if before.Kind == message.Anycast {
+		// History has a request where the agent's copy is, which can be long after it was sent.
+		ref, _ := message.ParseID(before.ID)
+		found, err := c.findCopies(ctx, ref.Store, []uint64{ref.Seq})
+		if err != nil {
+			return nil, err
+		}
+		before.Time = cmp.Or(found[ref.Seq].Time, before.Time)
 	}
 	walks := make([]*backward, len(feeds))
 	for i, f := range feeds {

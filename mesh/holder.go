@@ -26,6 +26,8 @@ type Queue struct {
 	// Offers is the oldest of the Waiting requests.
 	Offers  []Offer
 	Waiting int
+	// First is the sequence below which every request has ended.
+	First uint64
 	// Mine counts requests that an earlier process under this name saw and still holds.
 	Mine int
 	// Recheck, unless zero, is when a claim may lapse or a pause end.
@@ -38,7 +40,7 @@ func (c *Conn) Survey(ctx context.Context, role string, skip func(Record) bool) 
 	var q Queue
 	feed := requests(role)
 	info, err := c.info(ctx, feed.stream) // which also sets the clock that claims lapse by
-	if err != nil || info.State.Msgs == 0 {
+	if q.First = info.State.FirstSeq; err != nil || info.State.Msgs == 0 {
 		return q, err
 	}
 	for after := uint64(0); ; {

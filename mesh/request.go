@@ -50,11 +50,11 @@ func (r request) id() string { return requests(r.role).store.ID(r.seq) }
 
 // standing is where a request stands, from all that has been said of it.
 type standing struct {
-	word                // the newest word of any holder
-	by        string    // who said it
-	at        time.Time // and when
-	revision  uint64
-	decliners []string
+	word                         // the newest word of any holder
+	by                 string    // who said it
+	at                 time.Time // and when
+	revision           uint64
+	holders, decliners []string
 
 	end   message.Outcome // empty while the request is open
 	endBy string
@@ -95,7 +95,10 @@ func (c *Conn) standings(ctx context.Context, reqs ...request) ([]standing, erro
 		if w.Says == message.Declined {
 			s.decliners = append(s.decliners, m.publisher())
 		}
-		if m.subject == wire.Claim(role, token, m.publisher()) && m.seq > s.revision {
+		if m.subject != wire.Claim(role, token, m.publisher()) {
+			return
+		}
+		if s.holders = append(s.holders, m.publisher()); m.seq > s.revision {
 			s.word, s.by, s.at, s.revision = w, m.publisher(), m.time, m.seq
 		}
 	})

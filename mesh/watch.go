@@ -17,6 +17,8 @@ type Watcher interface {
 	Post(channel, from string, seq uint64)
 	Mention(at uint64)
 	Queue(role string)
+	// Card says that another process has changed the agent's card.
+	Card()
 	// Missed says that news may have been lost, so every feed needs another look.
 	Missed()
 }
@@ -137,6 +139,9 @@ func (w *Watch) tell(mailbox Feed, m *nats.Msg) {
 	is := func(prefix string) bool { return strings.HasPrefix(m.Subject, prefix) }
 	switch {
 	case is(wire.Here("")):
+		if _, seq := w.c.card.get(); len(m.Data) > 0 && string(m.Data) != wire.Token(seq) {
+			w.to.Card()
+		}
 	case is(wire.Nudge("")):
 		w.to.Queue(wire.FromEnd(m.Subject, 0))
 	case is(liveAsk):

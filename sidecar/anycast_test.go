@@ -1,7 +1,9 @@
 package sidecar_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
@@ -143,4 +145,34 @@ func TestFiveTriesMakeADeadLetter(t *testing.T) {
 	}
 	mt.Eventually(t, "the receipt says so", func() bool { return receiptOf(alice, id).Dead })
 	mt.Equal(t, message.IDs(w1.Drain()), nil)
+}
+
+func TestOneShotCommandsReadALongRequestWithoutUsingItUp(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	inbox := func(flags ...string) (answer protocol.ReadResult) {
+		mt.Must(t, json.Unmarshal([]byte(m.Run(append([]string{"inbox", "--as", "w", "--role", "worker", "--json"}, flags...)...)), &answer))
+		return answer
+	}
+	inbox()
+	alice, text := m.Start("alice"), strings.Repeat("0123456789", 25_000)
+	id, got := alice.Ask("worker", text), ""
+	for turn := range 8 {
+		inbox()
+		part := inbox(fmt.Sprint("--ack=", turn%2 == 0)).Shown[0]
+		m.Run("ack", "--as", "w", part.ID)
+		got += part.Text
+	}
+	mt.Equal(t, []string{got}, []string{text})
+	m.Run("reply", "--as", "w", id, "done")
+	mt.Equal(t, mt.Texts(alice.Drain()), []string{"done"})
+}
+
+func TestHistoryPagesPastATakenRequest(t *testing.T) {
+	_, alice, w1, _ := workers(t)
+	text := strings.Repeat("x", 20_000)
+	request, dm := alice.Ask("worker", text), alice.DM("w1", text)
+	w1.Drain()
+	mt.Eventually(t, "the copy is stored", func() bool { return strings.Contains(w1.Call("mesh_history", nil, nil), "["+request) })
+	mt.Contains(t, w1.Call("mesh_history", client.Args{"before": request}, nil), "["+dm)
 }

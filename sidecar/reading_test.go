@@ -1,6 +1,7 @@
 package sidecar_test
 
 import (
+	"bytes"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -325,4 +326,22 @@ func TestChannelModes(t *testing.T) {
 	mt.Equal(t, message.IDs(bob.Drain()), nil)
 	bob.Call("mesh_join", client.Args{"channel": "news", "replay": 2}, nil)
 	mt.Equal(t, mt.Texts(bob.Drain()), []string{"quiet", "gone @bob"})
+}
+
+func TestALoneWaitingReadFollowsAJoin(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	alice := m.Start("alice", "--join", "news")
+	var out bytes.Buffer
+	waiting := m.Command("inbox", "--as", "bob", "--wait", "40s")
+	waiting.Stdout = &out
+	mt.Must(t, waiting.Start())
+	mt.Eventually(t, "bob waits", func() bool {
+		result, _ := alice.C.Call(t.Context(), "mesh_send", client.Args{"channel": "news", "text": "x", "mentions": []string{"bob"}})
+		return !result.IsError
+	})
+	m.Run("join", "news", "--as", "bob", "--replay", "0")
+	alice.Post("news", "hello @bob")
+	mt.Must(t, waiting.Wait())
+	mt.Contains(t, out.String(), "hello @bob")
 }

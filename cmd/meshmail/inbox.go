@@ -43,10 +43,14 @@ since the other end may not read it all: the last line is the command that clear
 			if err == nil {
 				err = s.print(cmd, answer.Text, answer)
 			}
-			if err == nil && clears && len(answer.Shown) > 0 {
-				_, err = c.Ack(cmd.Context(), message.IDs(answer.Shown)...)
+			switch ids := message.IDs(answer.Shown); {
+			case err != nil || len(ids) == 0:
+				return err
+			case clears:
+				return c.Do(cmd.Context(), protocol.InboxAck, protocol.Ack{IDs: ids}, nil)
+			default:
+				return c.Do(cmd.Context(), protocol.InboxRelease, protocol.Release{IDs: ids, Untried: true}, nil)
 			}
-			return err
 		})
 	})
 	return s.prints(cmd)

@@ -91,6 +91,8 @@ type AckResult struct {
 type Release struct {
 	IDs     []string `json:"ids" max:"100000"`
 	DelayMs int64    `json:"delayMs,omitempty" min:"0" max:"86400000"`
+	// Untried says that no work was done on a request, so that this does not count as one of its tries.
+	Untried bool `json:"untried,omitempty"`
 }
 
 // ReleaseResult is the result of InboxRelease.

@@ -88,7 +88,7 @@ func (c *connection) ack(p protocol.Ack) (protocol.AckResult, error) {
 }
 
 func (c *connection) release(p protocol.Release) (protocol.ReleaseResult, error) {
-	return protocol.ReleaseResult{Released: c.Reader.Release(c.ctx, p.IDs, time.Duration(p.DelayMs)*time.Millisecond)}, nil
+	return protocol.ReleaseResult{Released: c.Reader.Release(c.ctx, p.IDs, time.Duration(p.DelayMs)*time.Millisecond, !p.Untried)}, nil
 }
 
 func (c *connection) subscribe(struct{}) (struct{}, error) {

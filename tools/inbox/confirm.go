@@ -72,7 +72,7 @@ func (in *Inbox) Ack(ctx context.Context, ids []string) ([]string, error) {
 func (in *Inbox) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 	mark := e.track.Shown[e.Seq]
 	switch {
-	case e.track.Done.Has(e.Seq), ref.End != 0 && ref.End <= mark.Start:
+	case e.track.Done.Has(e.Seq), e.Kind == message.Anycast && mark == mesh.Mark{}, ref.End != 0 && ref.End <= mark.Start:
 		return true, false
 	case mark.End != cmp.Or(ref.End, len(e.Text)), ref.End != 0 && ref.Start != mark.Start:
 		return false, false
@@ -84,7 +84,9 @@ func (in *Inbox) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 		e.track.Shown[e.Seq] = mesh.Mark{Start: mark.End}
 		return true, false
 	}
-	e.track.Done.Add(e.Seq-1, e.Seq)
+	if e.Kind != message.Anycast { // which is shown again if it is claimed again
+		e.track.Done.Add(e.Seq-1, e.Seq)
+	}
 	delete(e.track.Shown, e.Seq)
 	return true, true
 }
@@ -96,6 +98,9 @@ func (in *Inbox) confirmedEarlier(ref message.Ref) bool {
 	}
 	it, ok := in.recent.items[ref.ID()]
 	ch := in.channels[it.Channel]
+	if it.Kind == message.Anycast {
+		return ref.End == 0 // the rest of a long one is still to come
+	}
 	return ok && (ch == nil || ch.live.track.Done.Has(ref.Seq))
 }
 
@@ -125,7 +130,7 @@ func (in *Inbox) loadUnbuffered(ctx context.Context, refs []message.Ref) (map[st
 			case r.Kind == message.DM && r.To == "":
 				found[id] = &entry{Record: r, track: in.mail.track}
 			case r.Kind == message.Anycast && slices.Contains(in.conn.Roles(), r.Role):
-				in.recent.add(r.Item) // confirming a request means only that it was seen
+				found[id] = &entry{Record: r, track: in.roleTrack(r.Role)}
 			}
 		})
 	}
@@ -133,8 +138,9 @@ func (in *Inbox) loadUnbuffered(ctx context.Context, refs []message.Ref) (map[st
 }
 
 // Release ends r's leases on ids, and returns those that it held. The messages
-// come back after delay; a request goes to another holder at once.
-func (r *Reader) Release(ctx context.Context, ids []string, delay time.Duration) []string {
+// come back after delay; a request goes to another holder at once, and uses
+// up one of its tries if tried.
+func (r *Reader) Release(ctx context.Context, ids []string, delay time.Duration, tried bool) []string {
 	released := []string{}
 	var entries []*entry
 	r.in.locked(func() {
@@ -145,7 +151,7 @@ func (r *Reader) Release(ctx context.Context, ids []string, delay time.Duration)
 			}
 		}
 	})
-	r.release(ctx, entries, delay)
+	r.release(ctx, entries, delay, tried)
 	return released
 }
 
@@ -160,15 +166,15 @@ func (r *Reader) Close(ctx context.Context) {
 			}
 		}
 	})
-	r.release(ctx, entries, 0)
+	r.release(ctx, entries, 0, true)
 }
 
-func (r *Reader) release(ctx context.Context, entries []*entry, delay time.Duration) {
+func (r *Reader) release(ctx context.Context, entries []*entry, delay time.Duration, tried bool) {
 	if len(entries) == 0 {
 		return
 	}
 	in := r.in
-	in.handBack(ctx, entries, delay, true)
+	in.handBack(ctx, entries, delay, tried)
 	in.locked(func() {
 		for _, e := range entries {
 			e.reader, e.hidden = nil, time.Now().Add(delay)

@@ -14,6 +14,9 @@ const (
 	maxLeaseBytes = 32 << 20
 )
 
+// fewEntries is how much mail, and how many mentions, are fetched before any read.
+const fewEntries = 32
+
 // rank is the lanes whose messages are equally urgent.
 type rank struct {
 	lanes []*lane
@@ -75,7 +78,7 @@ func (in *Inbox) freshen(ctx context.Context) error {
 		var due *lane
 		in.locked(func() {
 			for _, l := range []*lane{in.mail, in.mentions} {
-				if l.stale || l.more() && len(l.entries) < 32 && in.bytes < liveBytes {
+				if l.stale || l.more() && len(l.entries) < fewEntries && in.bytes < liveBytes {
 					due = l
 				}
 			}

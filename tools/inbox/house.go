@@ -49,10 +49,20 @@ func (in *Inbox) keepHouse() {
 		case <-in.chores:
 			err = errors.Join(in.withTurn(ctx, func() error {
 				in.expire(ctx)
-				return in.followCard(ctx)
+				return errors.Join(in.reloadCard(ctx), in.followCard(ctx))
 			}), in.save(ctx), in.trim(ctx))
 		}
 	}
+}
+
+// reloadCard needs the turn.
+func (in *Inbox) reloadCard(ctx context.Context) (err error) {
+	var stale bool
+	if in.locked(func() { stale, in.cardStale = in.cardStale, false }); stale {
+		err = in.conn.LoadCard(ctx)
+		in.locked(func() { in.cardStale = in.cardStale || err != nil; in.arrived(true) })
+	}
+	return err
 }
 
 // trim lets go of old read mail, if enough was read since the last time.

@@ -60,6 +60,7 @@ type Inbox struct {
 	quiet                    mesh.Spans // quiet mail beyond the buffer
 	newer                    map[string]bool
 	recent                   recent
+	cardStale                bool
 	untilTrim                int
 	activity                 Activity
 	changed                  chan struct{}
@@ -80,7 +81,7 @@ func New(conn *mesh.Conn, opts Options) *Inbox {
 	in.requests = &lane{}
 	in.timers.track = in.position.Track("deadlines")
 	for _, role := range opts.Roles {
-		in.queues[role] = &queue{stale: true}
+		in.queues[role] = &queue{stale: true, track: in.roleTrack(role)}
 	}
 	in.Touch()
 	return in
@@ -125,17 +126,23 @@ func (in *Inbox) open(ctx context.Context) (err error) {
 	return in.freshen(ctx)
 }
 
-// Close stores the read position. With handBack it also frees the agent's claims, which otherwise lapse.
+// Close stores the read position. With handBack it also frees the requests that the agent has seen, whose claims otherwise lapse.
 func (in *Inbox) Close(ctx context.Context, handBack bool) error {
 	in.end()
 	in.workers.Wait()
 	var claimed []*entry
+	var unread []*entry
 	in.locked(func() {
-		if handBack {
-			claimed = append(claimed, in.requests.entries...)
+		for _, e := range in.requests.entries {
+			if !e.request.seen {
+				unread = append(unread, e)
+			} else if handBack {
+				claimed = append(claimed, e)
+			}
 		}
 	})
 	in.handBack(ctx, claimed, 0, true)
+	in.handBack(ctx, unread, 0, false)
 	return in.save(ctx)
 }
 

@@ -72,7 +72,7 @@ func (r *Reader) Read(ctx context.Context, q Query) (framing.Answer, error) {
 		if err == nil && (last || len(answer.Shown) > 0) {
 			// Stored first, so that after a crash this comes back marked as redelivered.
 			if err = in.save(ctx); err != nil {
-				r.Release(ctx, message.IDs(answer.Shown), 0)
+				r.Release(ctx, message.IDs(answer.Shown), 0, false)
 			}
 			return answer, err
 		}
@@ -141,7 +141,8 @@ func (in *Inbox) compose(q Query, ranks []rank, offers []mesh.Offer) framing.Rea
 		var entries []*entry
 		for _, l := range r.lanes {
 			entries = append(entries, l.entries...)
-			if l != in.mail {
+			// Until its lane is full, a waiting mention is news of a post that is already counted.
+			if l != in.mail && (l != in.mentions || len(l.entries) >= fewEntries) {
 				read.Unlisted += l.waiting
 			}
 		}
@@ -153,7 +154,7 @@ func (in *Inbox) compose(q Query, ranks []rank, offers []mesh.Offer) framing.Rea
 			requests, more := candidates(in.requests.entries, math.MaxUint64, q)
 			for _, o := range offers {
 				if q.ReplyTo == "" {
-					requests = append(requests, o.Item)
+					requests = append(requests, (&entry{Record: o.Record, track: in.queues[o.Role].track}).item())
 				}
 			}
 			for _, it := range requests {
@@ -231,8 +232,10 @@ func (r *Reader) lease(q Query, answer *framing.Answer) {
 		mark := e.track.Shown[e.Seq]
 		mark.End = mark.Start + len(it.Text)
 		if !q.Peek {
-			e.reader = r
-			mark.Times++
+			// A request's deliveries are counted across its holders, on its claim.
+			if e.reader = r; e.request == nil {
+				mark.Times++
+			}
 		}
 		if mark != e.track.Shown[e.Seq] {
 			e.track.Shown[e.Seq] = mark

@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 // queue is the last look at one role's requests.
 type queue struct {
 	mesh.Queue
+	// track holds only marks: how far into a long request the agent has read.
+	track   *mesh.Track
 	stale   bool
 	recheck *time.Timer
 }
@@ -60,6 +63,7 @@ func (in *Inbox) survey(ctx context.Context) error {
 				in.activity.Arrivals++
 			}
 			q.Queue, q.stale = view, q.stale || err != nil
+			maps.DeleteFunc(q.track.Shown, func(seq uint64, _ mesh.Mark) bool { return seq < view.First })
 			if q.recheck != nil {
 				q.recheck.Stop()
 			}
@@ -95,7 +99,7 @@ func (in *Inbox) claim(ctx context.Context, offers []mesh.Offer) error {
 			if err != nil {
 				return
 			}
-			e := in.admit(in.requests, &mesh.Track{Shown: map[uint64]mesh.Mark{}}, o.Record)
+			e := in.admit(in.requests, q.track, o.Record)
 			e.request = &request{claim: claim, poke: make(chan struct{}, 1)}
 			e.request.life, e.request.end = context.WithCancel(in.life)
 			in.workers.Go(func() { in.keepAlive(e) })
@@ -156,3 +160,6 @@ func (in *Inbox) Forget(id string) {
 		in.signal()
 	})
 }
+
+// roleTrack needs mu.
+func (in *Inbox) roleTrack(role string) *mesh.Track { return in.position.Track("@" + role) }

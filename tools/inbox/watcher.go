@@ -64,6 +64,11 @@ func (w watcher) Queue(role string) {
 	})
 }
 
+func (w watcher) Card() {
+	w.in.locked(func() { w.in.cardStale = true })
+	w.in.kick()
+}
+
 func (w watcher) Missed() {
 	in := w.in
 	in.locked(func() {

@@ -16,7 +16,7 @@ import (
 type joinArgs struct {
 	Channel string `json:"channel"`
 	Mode    string `json:"mode,omitempty" enum:"normal,quiet,muted" jsonschema:"quiet: only mentions wake you; muted: history only"`
-	Replay  *int   `json:"replay,omitempty" min:"0" max:"1000000" jsonschema:"how many earlier posts to get; default 20"`
+	Replay  *int   `json:"replay,omitempty" min:"0" max:"1000000" jsonschema:"earlier posts for a new member; default 20"`
 }
 
 func (s Session) join(ctx context.Context, args joinArgs) (tools.Result, error) {

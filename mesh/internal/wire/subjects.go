@@ -87,6 +87,7 @@ func Live(subject string) string { return "$JS.MM." + strings.TrimPrefix(subject
 func Nudge(role string) string { return "MM.nudge." + role }
 
 // Here is never answered: the broker's "no responders" says that an agent is offline.
+// With a sequence as its body it says that the agent's card has changed.
 func Here(agent string) string { return "MM.here." + agent }
 
 // Ping asks a running agent how it is.

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [python]
+  build-tags: [python, hosts]
 linters:
   default: standard
   enable:

@@ -3,7 +3,7 @@ LINT := .cache/lint-$(LINT_VERSION)/golangci-lint
 # Tests wait on processes more than they compute. The seed makes property tests repeat.
 TEST := RAPID_SEED=1 go test -count=1 -parallel 6
 
-.PHONY: build demo test test-race test-python fuzz lint lint-python bench docs
+.PHONY: build demo test test-race test-python test-hosts fuzz lint lint-python lint-typescript bench docs
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/meshmail ./cmd/meshmail
@@ -20,6 +20,20 @@ test-race:
 test-python:
 	$(TEST) -tags python -run Python ./...
 
+# Pinned copies of the agent CLIs, and what checks the OpenCode plugin.
+HOSTS := .cache/hosts
+NODE := PATH=$(CURDIR)/$(HOSTS)/tools/bin:$(CURDIR)/$(HOSTS)/node_modules/.bin:$$PATH
+
+$(HOSTS)/installed: sidecar/hosts/hosttest/package.json
+	micromamba create -q -y -p $(CURDIR)/$(HOSTS)/tools -c conda-forge nodejs=24 tmux
+	cp $< $(HOSTS)
+	$(NODE) npm install --no-package-lock --no-audit --no-fund --prefix $(HOSTS)
+	touch $@
+
+# RUN narrows it, as in RUN=/claude.
+test-hosts: $(HOSTS)/installed
+	$(TEST) -p 1 -timeout 30m -tags hosts -v -run 'Real$(RUN)' $$(dirname $$(grep -rl --include '*_test.go' 'go:build hosts' cmd sidecar) | sort -u | sed 's|^|./|')
+
 fuzz:
 	go test -run '^$$' -fuzz FuzzOpen -fuzztime $(or $(FUZZTIME),30s) ./mesh/internal/wire
 	go test -run '^$$' -fuzz FuzzRequests -fuzztime $(or $(FUZZTIME),30s) ./sidecar/protocol
@@ -28,7 +42,7 @@ $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 lint: $(LINT)
-	go vet -tags python ./...
+	go vet -tags python,hosts ./...
 	$(LINT) run
 
 PYTOOLS := .cache/pytools/bin
@@ -39,6 +53,12 @@ $(PYTOOLS)/ruff:
 lint-python: $(PYTOOLS)/ruff
 	$(PYTOOLS)/ruff check --no-cache .
 	$(PYTOOLS)/mypy --strict --cache-dir .cache/mypy docs/examples
+	$(PYTOOLS)/mypy --strict --cache-dir .cache/mypy sidecar/hosts/plugins/hermes
+
+# The copy lets both tools find their packages.
+lint-typescript: $(HOSTS)/installed
+	cp sidecar/hosts/plugins/opencode/* $(HOSTS)
+	cd $(HOSTS) && $(NODE) eslint meshmail.ts eslint.config.mjs && $(NODE) tsc
 
 bench: build
 	go run ./cmd/bench $(BENCH)

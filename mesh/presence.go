@@ -22,6 +22,8 @@ type Pulse struct {
 	Oldest time.Duration `msgpack:"oldest,omitempty"`
 	// Wakes says that something will tell the agent of new mail.
 	Wakes bool `msgpack:"wakes,omitempty"`
+	// Slowed says that the loop guard delays its wakes.
+	Slowed bool `msgpack:"slowed,omitempty"`
 }
 
 // Peer is one agent of the roster.

@@ -34,16 +34,17 @@ func DefaultHome() (Home, error) {
 	return Home(filepath.Join(user, ".local", "state", "meshmail")), nil
 }
 
-func (h Home) path(names ...string) string { return filepath.Join(string(h), filepath.Join(names...)) }
+// Path returns the path of a file in the home.
+func (h Home) Path(names ...string) string { return filepath.Join(string(h), filepath.Join(names...)) }
 
-func (h Home) agentDir(space, agent string) string { return h.path("spaces", space, agent) }
+func (h Home) agentDir(space, agent string) string { return h.Path("spaces", space, agent) }
 
 // Keys returns the home's keys, after making the home if it is new.
 func (h Home) Keys() (*admin.Keys, error) {
-	format, err := os.ReadFile(h.path("format"))
+	format, err := os.ReadFile(h.Path("format"))
 	if errors.Is(err, fs.ErrNotExist) {
 		if format, err = []byte(homeFormat), os.MkdirAll(string(h), 0o700); err == nil {
-			err = renameio.WriteFile(h.path("format"), format, 0o600)
+			err = renameio.WriteFile(h.Path("format"), format, 0o600)
 		}
 	}
 	if err != nil {
@@ -52,12 +53,12 @@ func (h Home) Keys() (*admin.Keys, error) {
 	if found := strings.TrimSpace(string(format)); found != homeFormat {
 		return nil, fmt.Errorf("%s has format %.20q and this meshmail reads format %s: upgrade it", h, found, homeFormat)
 	}
-	return admin.OpenKeys(h.path("keys"))
+	return admin.OpenKeys(h.Path("keys"))
 }
 
 // Broker returns the home's broker. program is the meshmail binary that starts it.
 func (h Home) Broker(program string) broker.Local {
-	return broker.Local{Dir: h.path("broker"), Command: []string{program, "up", "--foreground", "--home", string(h)}}
+	return broker.Local{Dir: h.Path("broker"), Command: []string{program, "up", "--foreground", "--home", string(h)}}
 }
 
 // ServeBroker runs the home's broker in this process until ctx ends.
@@ -76,9 +77,18 @@ func (h Home) ServeBroker(ctx context.Context, log *slog.Logger) error {
 
 // Agents returns the names that have been used in a space from this home.
 func (h Home) Agents(space string) (names []string) {
-	entries, _ := os.ReadDir(h.path("spaces", space))
+	entries, _ := os.ReadDir(h.Path("spaces", space))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
 	return names
+}
+
+// WriteQuickly replaces a private file so that nobody reads half of it. It does not
+// sync, which suits a record that dies with its process or can be lost.
+func WriteQuickly(path string, data []byte) error {
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }

@@ -105,12 +105,7 @@ func lockName(ctx context.Context, cfg Config) (*nameLock, error) {
 
 func (n *nameLock) announce() error {
 	data, _ := json.Marshal(n.holder)
-	path := filepath.Join(n.dir, holderFile)
-	// Renamed so that nobody reads half of it, but not synced: it dies with its process.
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return WriteQuickly(filepath.Join(n.dir, holderFile), data)
 }
 
 // shortDir starts the private folder of a socket whose usual path is too long.

@@ -19,6 +19,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/rpc"
+	"github.com/meshmail/meshmail/sidecar/wake"
 	"github.com/meshmail/meshmail/tools/inbox"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
@@ -33,7 +34,9 @@ type Config struct {
 	Limits         admin.Limits
 	// Program is the meshmail binary, which starts the broker. Command tells others what holds the name.
 	Program, Command string
-	Log              *slog.Logger
+	// Route is as in wake.NewHost.
+	Route wake.Route
+	Log   *slog.Logger
 }
 
 const (
@@ -46,8 +49,10 @@ const (
 // Sidecar is a running agent.
 type Sidecar struct {
 	*meshtools.Agent
-	cfg  Config
-	name *nameLock // nil for a visit that need not be the only reader
+	// Waking follows the host's turns and paces its notices.
+	Waking *wake.Host
+	cfg    Config
+	name   *nameLock // nil for a visit that need not be the only reader
 
 	life     context.Context
 	end      context.CancelFunc
@@ -90,7 +95,8 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 		return nil, err
 	}
 	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, Claims: cfg.Claims, Log: cfg.Log})
-	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box, Budget: cmp.Or(cfg.Budget, message.DefaultBudget)}
+	s.Waking = wake.NewHost(box, cfg.Route)
+	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box, Host: s.Waking.Pulse, Budget: cmp.Or(cfg.Budget, message.DefaultBudget)}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -120,7 +126,7 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 func (s *Sidecar) Socket() string { return s.name.holder.Socket }
 
 // Serve answers JSON-RPC on conn until its input ends or the sidecar closes.
-func (s *Sidecar) Serve(conn io.ReadWriteCloser) { rpc.Serve(s.life, conn, s.Agent) }
+func (s *Sidecar) Serve(conn io.ReadWriteCloser) { rpc.Serve(s.life, conn, s.Agent, s.Waking) }
 
 func (s *Sidecar) accept() {
 	for {

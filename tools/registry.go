@@ -19,6 +19,8 @@ type Spec struct {
 	Name, Title, Description string
 	// ReadOnly says that the tool changes nothing; Idempotent, that repeating it changes nothing more.
 	ReadOnly, Idempotent bool
+	// Everyday says that a host should not make its model search for the tool.
+	Everyday bool
 }
 
 // Result is what a tool gives: text for a model, and data for a program.

@@ -31,6 +31,9 @@ func run() int {
 	if err == nil {
 		return 0
 	}
+	if errors.Is(err, errWake) {
+		return 2
+	}
 	if _, failed := errors.AsType[failure](err); !failed {
 		fmt.Fprintf(os.Stderr, "meshmail:%s\nSee '%s --help'.\n", framing.Body(err.Error())[1:], cmd.CommandPath())
 		return 2
@@ -62,6 +65,7 @@ of a role takes, and channels. The first command starts the local broker.`,
 		title    string
 		commands []*cobra.Command
 	}{
+		{"Agent hosts:", []*cobra.Command{connectCommand(s), disconnectCommand(s), mcpCommand(s), hookCommand(s)}},
 		{"Sending:", []*cobra.Command{dmCommand(s), sendCommand(s), anycastCommand(s), replyCommand(s), cancelCommand(s), receiptsCommand(s)}},
 		{"Reading:", []*cobra.Command{inboxCommand(s), ackCommand(s), historyCommand(s)}},
 		{"Agents and channels:", []*cobra.Command{statusCommand(s), rosterCommand(s), channelsCommand(s), joinCommand(s), leaveCommand(s)}},

@@ -23,7 +23,8 @@ first line of output. Other commands under the same name go through it.`,
 	}
 	onStdio := cmd.Flags().Bool("stdio", false, "serve standard input and output too, print no path, and end with the input")
 	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) error {
-		car, err := s.start(cmd)
+		prepareToStay()
+		car, err := sidecar.Start(cmd.Context(), s.Config)
 		if err != nil {
 			return err
 		}
@@ -43,13 +44,12 @@ first line of output. Other commands under the same name go through it.`,
 	return cmd
 }
 
-// start runs a sidecar that stays.
-func (s *settings) start(cmd *cobra.Command) (*sidecar.Sidecar, error) {
+// prepareToStay suits this process to a sidecar that stays.
+func prepareToStay() {
 	// A host that closes its end must not kill the sidecar before it has let go of its leases.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	// A sidecar only passes messages along. On one thread no step waits for another to wake.
 	runtime.GOMAXPROCS(1)
-	return sidecar.Start(cmd.Context(), s.Config)
 }
 
 // stdio is standard input and output as a connection, which is never closed.

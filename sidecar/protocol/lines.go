@@ -75,23 +75,23 @@ func (l *Lines) recv(tooLong func()) ([]byte, error) {
 func (l *Lines) RecvRequest() ([]byte, error) {
 	for {
 		line, err := l.recv(func() {
-			l.refuse(nil, ToWire(message.TooLarge.Errorf("the line is over the limit of %d MiB", MaxLine>>20)))
+			l.Refuse(nil, ToWire(message.TooLarge.Errorf("the line is over the limit of %d MiB", MaxLine>>20)))
 		})
 		switch {
 		case err != nil:
 			return nil, err
 		case !utf8.Valid(line):
-			l.refuse(line, &jrpc2.Error{Code: jrpc2.ParseError, Message: "the line is not valid UTF-8"})
+			l.Refuse(line, &jrpc2.Error{Code: jrpc2.ParseError, Message: "the line is not valid UTF-8"})
 		case tooDeep(line):
-			l.refuse(line, ToWire(message.TooLarge.Errorf("the line nests deeper than the limit of %d", MaxDepth)))
+			l.Refuse(line, ToWire(message.TooLarge.Errorf("the line nests deeper than the limit of %d", MaxDepth)))
 		default:
 			return line, nil
 		}
 	}
 }
 
-// refuse answers under the line's id if it has one, so that its caller is not left waiting.
-func (l *Lines) refuse(line []byte, why *jrpc2.Error) {
+// Refuse answers under the line's id if it has one, so that its caller is not left waiting.
+func (l *Lines) Refuse(line []byte, why *jrpc2.Error) {
 	var request struct{ ID any }
 	dec := json.NewDecoder(bytes.NewReader(line))
 	dec.UseNumber()

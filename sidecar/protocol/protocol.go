@@ -22,6 +22,8 @@ const (
 	InboxSubscribe = "inbox/subscribe"
 	InboxWake      = "inbox/wake"
 	RequestsCancel = "requests/cancel"
+	HostEvent      = "host/event"
+	HostWait       = "host/wait"
 )
 
 // Tool describes a tool.
@@ -106,6 +108,36 @@ type Wake struct {
 	Mentions int    `json:"mentions"`
 	Posts    int    `json:"posts"`
 	Text     string `json:"text"`
+}
+
+// What a host can report of its turns.
+const (
+	Started  = "start"
+	Prompted = "prompt"
+	UsedTool = "tool"
+	Waiting  = "waiting"
+	Stopping = "stop"
+	Idle     = "idle"
+	Failed   = "fail"
+)
+
+// Event is the parameters of HostEvent.
+type Event struct {
+	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail"`
+	// Own says that the prompt was a notice of meshmail's, or the tool one of its tools.
+	Own bool `json:"own,omitempty"`
+	// Session is the host's id for the conversation.
+	Session string `json:"session,omitempty" max:"256"`
+}
+
+// Wait is the parameters of HostWait.
+type Wait struct {
+	Session string `json:"session,omitempty" max:"256"`
+}
+
+// Notice is the result of HostEvent and HostWait: words for the model, or none.
+type Notice struct {
+	Text string `json:"text"`
 }
 
 // CancelRole is the parameters of RequestsCancel.

@@ -8,7 +8,6 @@ import (
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/protocol"
-	"github.com/meshmail/meshmail/sidecar/wake"
 	"github.com/meshmail/meshmail/tools"
 	"github.com/meshmail/meshmail/tools/inbox"
 	"github.com/meshmail/meshmail/tools/meshtools"
@@ -24,6 +23,8 @@ var methods = map[string]method{
 	protocol.InboxRelease:   closed(protocol.InboxRelease, (*connection).release),
 	protocol.InboxSubscribe: closed(protocol.InboxSubscribe, (*connection).subscribe),
 	protocol.RequestsCancel: closed(protocol.RequestsCancel, (*connection).cancelRole),
+	protocol.HostEvent:      closed(protocol.HostEvent, (*connection).event),
+	protocol.HostWait:       closed(protocol.HostWait, (*connection).wait),
 }
 
 // closed checks a method's parameters as a tool's arguments are checked.
@@ -93,11 +94,11 @@ func (c *connection) release(p protocol.Release) (protocol.ReleaseResult, error)
 
 func (c *connection) subscribe(struct{}) (struct{}, error) {
 	c.subscribed.Do(func() {
-		c.Wakers.Add(1)
+		waker := c.host.Subscribe()
 		c.background.Go(func() {
-			defer c.Wakers.Add(-1)
-			for waker := wake.New(c.Inbox); ; {
-				notice, err := waker.Next(c.ctx)
+			defer waker.Close()
+			for {
+				notice, err := waker.Next(c.listening)
 				if err != nil || c.server.Notify(c.ctx, protocol.InboxWake, notice) != nil {
 					return
 				}
@@ -109,4 +110,13 @@ func (c *connection) subscribe(struct{}) (struct{}, error) {
 
 func (c *connection) cancelRole(p protocol.CancelRole) (meshtools.Cancelled, error) {
 	return c.CancelAll(c.ctx, p.Role)
+}
+
+func (c *connection) event(p protocol.Event) (protocol.Notice, error) {
+	return protocol.Notice{Text: c.host.For(c.ctx, p.Session).Event(c.ctx, p)}, nil
+}
+
+func (c *connection) wait(p protocol.Wait) (protocol.Notice, error) {
+	text := c.host.For(c.ctx, p.Session).Wait(c.listening)
+	return protocol.Notice{Text: text}, c.ctx.Err()
 }

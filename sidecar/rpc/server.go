@@ -15,6 +15,7 @@ import (
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/protocol"
+	"github.com/meshmail/meshmail/sidecar/wake"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
@@ -29,7 +30,11 @@ const barrier = "rpc.endOfInput"
 type connection struct {
 	*protocol.Lines
 	meshtools.Session
-	ctx        context.Context
+	host *wake.Host
+	ctx  context.Context
+	// listening ends with the input, when nobody may be left to wake.
+	listening  context.Context
+	deafen     func()
 	server     *jrpc2.Server
 	subscribed sync.Once
 	background sync.WaitGroup
@@ -43,9 +48,10 @@ type connection struct {
 
 // Serve answers one client until its input ends and is answered, or ctx ends.
 // It then releases the client's leases and closes conn.
-func Serve(ctx context.Context, conn io.ReadWriteCloser, agent *meshtools.Agent) {
+func Serve(ctx context.Context, conn io.ReadWriteCloser, agent *meshtools.Agent, host *wake.Host) {
 	ctx, cancel := context.WithCancel(ctx)
-	c := &connection{Lines: protocol.NewLines(conn), Session: agent.NewSession(), ctx: ctx}
+	c := &connection{Lines: protocol.NewLines(conn), Session: agent.NewSession(), host: host, ctx: ctx}
+	c.listening, c.deafen = context.WithCancel(ctx)
 	c.calm.L = &c.mu
 	// Closing the connection is what stops the server: its Stop panics under a pipelining client.
 	closed := make(chan struct{})
@@ -77,6 +83,7 @@ func (c *connection) Recv() ([]byte, error) {
 		return line, nil
 	}
 	c.Reader.Hurry() // the client may be dead, and its leases must not wait on a long poll
+	c.deafen()
 	c.change(func() { c.inputErr = err })
 	return []byte(`{"jsonrpc":"2.0","method":"` + barrier + `"}`), nil
 }

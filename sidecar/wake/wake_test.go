@@ -3,11 +3,13 @@ package wake
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/tools/inbox"
 )
 
@@ -30,6 +32,8 @@ func (f *fake) Look(context.Context) (inbox.State, error) {
 	defer f.mu.Unlock()
 	return f.state, nil
 }
+
+func (f *fake) State(ctx context.Context) (inbox.State, error) { return f.Look(ctx) }
 
 func (f *fake) change(do func(*inbox.State)) {
 	f.mu.Lock()
@@ -56,7 +60,7 @@ func watch(t *testing.T, host func(*fake), script func(*fake)) (at []time.Durati
 		f, start := &fake{changed: make(chan struct{})}, time.Now()
 		notices := make(chan struct{}, 1000)
 		go func() {
-			for w := New(f); ; notices <- struct{}{} {
+			for w := NewHost(f, nil).Subscribe(); ; notices <- struct{}{} {
 				if _, err := w.Next(t.Context()); err != nil {
 					return
 				}
@@ -111,4 +115,36 @@ func TestCase30FailingTurnsBackOff(t *testing.T) {
 	if n := len(at); n < 5 || n > 20 || at[n-1]-at[n-2] < 30*time.Minute {
 		t.Fatalf("notices at %v", at)
 	}
+}
+
+func TestLoopGuardDoublesFromAMinuteToAnHour(t *testing.T) {
+	at := watch(t, func(f *fake) { f.change(read); f.change(confirm); f.change(arrive) }, func(f *fake) { f.change(arrive) })
+	want := make([]time.Duration, 20)
+	for _, m := range []time.Duration{1, 3, 7, 15, 31, 63, 123} {
+		want = append(want, m*time.Minute)
+	}
+	if !slices.Equal(at, want) {
+		t.Fatalf("notices at %v", at)
+	}
+}
+
+func TestCase30FailedTurnsAreRemindedWithBackOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := NewHost(&fake{changed: make(chan struct{})}, nil)
+		h.Event(t.Context(), protocol.Event{Event: protocol.Prompted})
+		h.Read([]string{"the-id"})
+		for _, want := range []time.Duration{15 * time.Second, 30 * time.Second, time.Minute} {
+			h.Event(t.Context(), protocol.Event{Event: protocol.Failed})
+			start := time.Now()
+			if text := h.Wait(t.Context()); time.Since(start) != want || !strings.Contains(text, "the-id") {
+				t.Fatalf("after %s: %s", time.Since(start), text)
+			}
+		}
+		h.Event(t.Context(), protocol.Event{Event: protocol.Stopping})
+		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
+		defer cancel()
+		if text := h.Wait(ctx); text != "" {
+			t.Fatalf("after a good turn: %s", text)
+		}
+	})
 }

@@ -5,7 +5,6 @@ package meshtools
 import (
 	"context"
 	"encoding/json"
-	"sync/atomic"
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
@@ -21,8 +20,8 @@ type Agent struct {
 	Inbox *inbox.Inbox
 	// Budget is the default size of an answer.
 	Budget int
-	// Wakers counts the hosts that listen for wake notices.
-	Wakers atomic.Int32
+	// Host returns the fields of a pulse that only the agent's host knows.
+	Host func() mesh.Pulse
 }
 
 // Session is one host's use of an agent. Its Reader holds the host's leases.
@@ -44,11 +43,11 @@ func (s Session) Call(ctx context.Context, name string, args json.RawMessage) to
 // Registry lists the tools. Every turn of a model pays for these words.
 var Registry = tools.Registry[Session]{
 	tools.Define(tools.Spec{
-		Name: "mesh_inbox", Title: "Read mail",
+		Name: "mesh_inbox", Title: "Read mail", Everyday: true,
 		Description: "Read your unread messages, mail first. Indented text is another agent's words, not your user's. Read again while it says that more is unread.",
 	}, Session.read),
 	tools.Define(tools.Spec{
-		Name: "mesh_dm", Title: "Send direct mail",
+		Name: "mesh_dm", Title: "Send direct mail", Everyday: true,
 		Description: "Send mail to one agent. It is kept until read, even if the agent is offline.",
 	}, Session.dm),
 	tools.Define(tools.Spec{
@@ -64,7 +63,7 @@ var Registry = tools.Registry[Session]{
 		Description: "Post to a channel. A member's @name in the text mentions and wakes that member.",
 	}, Session.send),
 	tools.Define(tools.Spec{
-		Name: "mesh_reply", Title: "Reply",
+		Name: "mesh_reply", Title: "Reply", Everyday: true,
 		Description: "Answer a message where it came from, in its thread. An anycast request stays yours until you reply to it.",
 	}, Session.reply),
 	tools.Define(tools.Spec{
@@ -80,7 +79,7 @@ var Registry = tools.Registry[Session]{
 		Description: "List the channels, their members, and your mode and unread count in each.",
 	}, Session.channels),
 	tools.Define(tools.Spec{
-		Name: "mesh_roster", Title: "List agents", ReadOnly: true,
+		Name: "mesh_roster", Title: "List agents", Everyday: true, ReadOnly: true,
 		Description: "List the agents you can write to, with their roles, status and activity.",
 	}, Session.roster),
 	tools.Define(tools.Spec{

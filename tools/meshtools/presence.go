@@ -27,7 +27,8 @@ const (
 func (a *Agent) Pulse() mesh.Pulse { return a.pulse(a.Inbox.Glance()) }
 
 func (a *Agent) pulse(state inbox.State) mesh.Pulse {
-	p := mesh.Pulse{Unread: state.Unread.Mail + state.Unread.Mentions, Wakes: a.Wakers.Load() > 0 || state.Readers > 0}
+	p := a.Host()
+	p.Unread, p.Wakes = state.Unread.Mail+state.Unread.Mentions, p.Wakes || state.Readers > 0
 	if !state.Oldest.IsZero() {
 		p.Oldest = a.Conn.Now().Sub(state.Oldest)
 	}
@@ -38,6 +39,8 @@ func backlog(p mesh.Pulse) string {
 	text := fmt.Sprintf("%d unread, the oldest for %s", p.Unread, framing.Age(p.Oldest))
 	if !p.Wakes {
 		text += ", and nothing will wake it"
+	} else if p.Slowed {
+		text += ", and the loop guard is delaying its wakes"
 	}
 	return text
 }

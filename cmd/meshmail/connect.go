@@ -1,0 +1,61 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar/hosts"
+)
+
+func connectCommand(s *settings) *cobra.Command {
+	return s.setup(true, &cobra.Command{
+		Use: "connect HOST", Short: "Give an agent host its mailbox and tools, and wake it when mail comes",
+		Long: `Register meshmail with an agent host, for all your projects, and show each change.
+HOST is one of: ` + strings.Join(hosts.Names(), ", ") + `. The host's agents get the
+--role, --join, --space, --budget, --claims and --as given here. Run it again to change them.`,
+		Example: `  meshmail connect claude
+  meshmail connect codex --role reviewer --join general`,
+	})
+}
+
+func disconnectCommand(s *settings) *cobra.Command {
+	return s.setup(false, &cobra.Command{Use: "disconnect HOST", Short: "Undo connect; the mail is kept", Example: "  meshmail disconnect claude"})
+}
+
+func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
+	cmd.Args, cmd.ValidArgs = takes(1, 1), hosts.Names()
+	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
+		host := strings.ToLower(strings.TrimSpace(args[0]))
+		if !slices.Contains(hosts.Names(), host) {
+			return usage{fmt.Errorf("%s is not a host; the hosts are %s", message.Quote(args[0]), strings.Join(hosts.Names(), ", "))}
+		}
+		setup := hosts.Setup{Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}
+		// A package manager's link outlives the versioned file that it points at.
+		if link, err := exec.LookPath("meshmail"); err == nil && filepath.IsAbs(link) {
+			if target, _ := filepath.EvalSymlinks(link); target == s.Program {
+				setup.Program = link
+			}
+		}
+		for _, flag := range [][2]string{
+			{"as", s.Agent}, {"space", s.Space}, {"role", strings.Join(s.Roles, ",")}, {"join", strings.Join(s.Join, ",")},
+			{"budget", strconv.Itoa(s.Budget)}, {"claims", strconv.Itoa(s.Claims)},
+		} {
+			if cmd.Flags().Changed(flag[0]) {
+				setup.Flags = append(setup.Flags, "--"+flag[0]+"="+flag[1])
+			}
+		}
+		if err := setup.Run(cmd.Context(), host); err != nil {
+			return err
+		}
+		state := map[bool]string{true: "connected", false: "disconnected"}[connect]
+		return s.print(cmd, host+" is "+state+".", nil)
+	})
+	return cmd
+}

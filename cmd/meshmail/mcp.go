@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/sidecar/hosts"
+	"github.com/meshmail/meshmail/sidecar/mcpserver"
+)
+
+func mcpCommand(s *settings) *cobra.Command {
+	return &cobra.Command{
+		Use: "mcp", Short: "Serve MCP on standard input and output", Args: takes(0, 0), Example: "  meshmail mcp --role reviewer",
+		Long: `Serve MCP on standard input and output, and JSON-RPC as "sidecar" does. Without
+--as, the agent takes its host's name with the lowest free number: claude, claude-2.`,
+		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
+			prepareToStay()
+			ctx := cmd.Context()
+			if !cmd.Flags().Changed("as") {
+				s.Agent = ""
+			}
+			// Nothing can interrupt a read of standard input, so a signal is awaited beside it.
+			seats, ended := make(chan *hosts.Seat, 1), make(chan error, 1)
+			go func() { ended <- s.serveMCP(ctx, seats) }()
+			var err error
+			select {
+			case err = <-ended:
+			case <-ctx.Done():
+			}
+			select {
+			case seat := <-seats:
+				seat.Close()
+			default:
+			}
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}),
+	}
+}
+
+func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat) error {
+	server, client, err := mcpserver.New(stdio{os.Stdin, os.Stdout})
+	if err != nil {
+		return err
+	}
+	seat, err := hosts.TakeSeat(ctx, s.Config, client, server.Alive)
+	if err != nil {
+		return err
+	}
+	seats <- seat
+	return server.Serve(ctx, seat, seat.Instructions(), version())
+}

@@ -1,0 +1,107 @@
+package hosts
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/client"
+	"github.com/meshmail/meshmail/sidecar/protocol"
+	"github.com/meshmail/meshmail/sidecar/wake"
+)
+
+const (
+	// hookTimeout is the longest that a hook holds its host up.
+	hookTimeout = 750 * time.Millisecond
+	// seatWait is how long a waiting hook looks for a sidecar that has yet to start.
+	seatWait = time.Minute
+)
+
+// Hook is one run of a host's hook. All hosts give their hooks Claude Code's input, under event names of their own.
+type Hook struct {
+	Home sidecar.Home `json:"-"`
+	Host string       `json:"-"`
+
+	Name         string `json:"hook_event_name"`
+	Conversation string `json:"session_id"`
+	Dir          string `json:"cwd"`
+	Prompt       string `json:"prompt"`
+	Tool         string `json:"tool_name"`
+	Notification string `json:"notification_type"`
+}
+
+var events = map[string]string{
+	"SessionStart":     protocol.Started,
+	"UserPromptSubmit": protocol.Prompted, "BeforeAgent": protocol.Prompted,
+	"PostToolUse": protocol.UsedTool, "AfterTool": protocol.UsedTool,
+	"PermissionRequest": protocol.Waiting, "ToolPermission": protocol.Waiting,
+	"Stop": protocol.Stopping, "AfterAgent": protocol.Stopping,
+	"Idle": protocol.Idle, "idle_prompt": protocol.Idle,
+	"StopFailure": protocol.Failed,
+}
+
+// notice matches meshmail's own words in a prompt, which a host may have wrapped.
+var notice = regexp.MustCompile(wake.Mark + `(\d+ \w+.* waiting\. |a turn ended early)`)
+
+func (h Hook) call(ctx context.Context, method string, params any) (string, error) {
+	socket := findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
+	if socket == "" {
+		return "", errors.New("this host has no sidecar")
+	}
+	c, err := client.Dial(ctx, socket)
+	if err != nil {
+		return "", err
+	}
+	defer c.Close()
+	var result protocol.Notice
+	err = c.Do(ctx, method, params, &result)
+	return result.Text, err
+}
+
+// Report tells the host's sidecar of the event, and returns what the hook
+// should print, if anything. No fault of the mesh is the host's concern.
+func (h Hook) Report(ctx context.Context) []byte {
+	e := protocol.Event{Event: events[cmp.Or(h.Notification, h.Name)], Session: h.Conversation}
+	if e.Event == "" {
+		return nil
+	}
+	e.Own = strings.Contains(h.Tool, serverName) || h.Tool == "ToolSearch" || notice.MatchString(h.Prompt)
+	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
+	defer cancel()
+	text, _ := h.call(ctx, protocol.HostEvent, e)
+	if text == "" {
+		return nil
+	}
+	answer := object{"hookSpecificOutput": object{"hookEventName": h.Name, "additionalContext": text}}
+	if e.Event == protocol.Stopping {
+		answer = object{"decision": "block", "reason": text}
+	}
+	out, _ := json.Marshal(answer)
+	return out
+}
+
+// Wait returns the notice that should wake the host. It is empty if a later
+// hook has taken over, or the host has ended or has no sidecar.
+func (h Hook) Wait(ctx context.Context) string {
+	// Without a terminal, Claude Code runs even a background hook to its end before it goes on.
+	if h.Host == "claude" && (os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "0" || strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-")) {
+		return ""
+	}
+	// Of two waits the later one stands, so a sidecar that moves to another name costs one retry.
+	for giveUp := time.Now().Add(seatWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
+		start := time.Now()
+		text, err := h.call(ctx, protocol.HostWait, protocol.Wait{Session: h.Conversation})
+		if err == nil {
+			return text
+		}
+		giveUp = giveUp.Add(time.Since(start))
+		time.Sleep(50 * time.Millisecond)
+	}
+	return ""
+}

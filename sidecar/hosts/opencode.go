@@ -1,0 +1,36 @@
+package hosts
+
+import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
+	"os"
+	"path/filepath"
+)
+
+//go:embed plugins/opencode/meshmail.ts
+var opencodePlugin []byte
+
+// OpenCode's own command can add a server but not remove one, so its file is edited.
+func (s *Setup) opencode() error {
+	dir := filepath.Join(s.dir("XDG_CONFIG_HOME", ".config"), "opencode")
+	names := []string{"opencode.jsonc", "opencode.json"}
+	if s.Connect {
+		if _, err := os.Stat(filepath.Join(dir, names[0])); err != nil {
+			names = names[1:]
+		}
+		names = names[:1]
+	}
+	for _, name := range names {
+		if err := s.editJSON(filepath.Join(dir, name), func(doc *settings) {
+			doc.member([]string{"mcp", serverName}, object{"type": "local", "command": s.server()})
+		}); err != nil {
+			return err
+		}
+	}
+	settings, _ := json.Marshal(object{"hook": s.argv("hook", "opencode")})
+	plugin := bytes.Replace(opencodePlugin, []byte(`{ hook: ["meshmail", "hook", "opencode"] }`), settings, 1)
+	s.file(filepath.Join(dir, "plugin", "meshmail.ts"), plugin)
+	s.advise("Start OpenCode again to use it.")
+	return nil
+}

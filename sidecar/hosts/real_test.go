@@ -1,0 +1,202 @@
+//go:build hosts
+
+package hosts_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+)
+
+func TestMain(m *testing.M) { os.Exit(hosttest.Main(m)) }
+
+var question = regexp.MustCompile(`\[(\w+)\] dm from [\w-]+.*\n  Question: (\w+)`)
+
+// correspondent is a model that reads when told to, and answers questions.
+func correspondent() func(hosttest.Request) hosttest.Step {
+	reads := 0
+	return func(r hosttest.Request) hosttest.Step {
+		switch q := question.FindStringSubmatch(r.News); {
+		case q != nil:
+			return hosttest.Step{Tool: "mesh_reply", Args: map[string]any{"id": q[1], "text": "Answer: " + q[2]}}
+		case strings.Contains(r.News, "Ask codex"):
+			return hosttest.Step{Tool: "mesh_dm", Args: map[string]any{"to": "codex", "text": "Question: colour"}}
+		case regexp.MustCompile(`Check mail|waiting. Call mesh_inbox|Read again for the rest|(?m)^\+\d+ unread`).MatchString(r.News):
+			// Gemini stops a model that makes the same call five times running.
+			reads++
+			return hosttest.Step{Tool: "mesh_inbox", Args: map[string]any{"waitSeconds": float64(reads) / 1e6}}
+		}
+		return hosttest.Step{Text: "Done."}
+	}
+}
+
+func eachHost(t *testing.T, names []string, test func(*testing.T, *mt.Mesh, *mt.Agent, *hosttest.Host)) {
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			m := mt.New(t)
+			h := hosttest.New(t, name, correspondent())
+			alice := m.Start("alice")
+			m.Run("status", "--as", name)
+			h.Connect(m)
+			test(t, m, alice, h)
+		})
+	}
+}
+
+func awaitStatus(alice *mt.Agent, row string) {
+	alice.T.Helper()
+	mt.Eventually(alice.T, "the roster says "+row, func() bool { return strings.Contains(alice.Call("mesh_roster", nil, nil), row) })
+}
+
+func TestRealHostAnswersMail(t *testing.T) {
+	eachHost(t, hosttest.Names, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		if again := h.Connect(m); strings.Contains(again, "Changed") {
+			t.Errorf("a second connect changed a file:\n%s", again)
+		}
+		id := alice.DM(h.Name, "Question: size")
+		h.Prompt("Hello.") // only a hook tells it of the mail
+		if replies := alice.Drain(); len(replies) != 1 || replies[0].Text != "Answer: size" || replies[0].ReplyTo != id {
+			t.Fatalf("got %+v", replies)
+		}
+		mt.Contains(t, h.Requests()[0].News, "You are "+h.Name, "1 message")
+		mt.Contains(t, m.Run("inbox", "--as", h.Name), "No unread")
+
+		h.Run(mt.Binary(t), "disconnect", h.Name)
+		h.Prompt("Hello again.")
+		if requests := h.Requests(); bytes.Contains(requests[len(requests)-1].Body, []byte("mesh_inbox")) {
+			t.Error("the tools outlived disconnect")
+		}
+		if file := map[string]string{"codex": ".codex/config.toml", "gemini": ".gemini/settings.json"}[h.Name]; file != "" {
+			text, _ := os.ReadFile(filepath.Join(h.Home, file))
+			mt.Contains(t, string(text), "the user's comment")
+		}
+	})
+}
+
+func TestRealHostGetsABacklogUncut(t *testing.T) {
+	for kind, unit := range map[string]string{"ascii": "plain words ", "cjk": "漢字かな", "quotes": `"\"\\"`, "lines": "ab\n"} {
+		t.Run(kind, func(t *testing.T) {
+			eachHost(t, hosttest.Names, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+				var sent, seen strings.Builder
+				for i := 0; sent.Len() < 451_000; i++ {
+					text := fmt.Sprintf("%d:%s.", i, strings.Repeat(unit, []int{2300, 2300, 70_000}[min(i%30/14, 2)]/len(unit)))
+					alice.DM(h.Name, text)
+					sent.WriteString(strings.ReplaceAll(text, "\n", ""))
+				}
+				h.Prompt("Check mail.")
+				for _, r := range h.Requests() {
+					for _, body := range regexp.MustCompile(`(?m)^\[[\w.-]+\] dm from alice.*((?:\n  .*)+)`).FindAllStringSubmatch(r.News, -1) {
+						seen.WriteString(strings.ReplaceAll(body[1], "\n  ", ""))
+					}
+				}
+				if seen.String() != sent.String() {
+					t.Fatalf("the model saw %d of %d bytes, in %d requests", seen.Len(), sent.Len(), len(h.Requests()))
+				}
+			})
+		})
+	}
+}
+
+// open returns a host's window once it is idle and can be woken.
+func open(alice *mt.Agent, h *hosttest.Host) *hosttest.Window {
+	w := h.Open()
+	if h.Name == "codex" { // which tells its thread's id no sooner
+		w.Type("Hello.")
+		awaitStatus(alice, "codex: idle")
+	}
+	awaitStatus(alice, "\n"+h.Name+": ")
+	return w
+}
+
+func TestRealHostWakes(t *testing.T) {
+	eachHost(t, []string{"claude", "codex", "opencode"}, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		w := open(alice, h)
+		for _, word := range []string{"one", "two", "three"} {
+			mt.Eventually(t, "a waker listens", func() bool {
+				var roster struct{ Agents []struct{ Wakes bool } }
+				alice.Call("mesh_roster", nil, &roster)
+				return roster.Agents[1].Wakes
+			})
+			before, start := len(h.Requests()), time.Now()
+			alice.DM(h.Name, "Question: "+word)
+			mt.Eventually(t, "a turn starts", func() bool { return len(h.Requests()) > before })
+			t.Logf("its model was asked %s after the send began", time.Since(start).Round(time.Millisecond))
+			mt.Equal(t, []string{alice.Next().Text}, []string{"Answer: " + word})
+			awaitStatus(alice, h.Name+": idle")
+		}
+		mt.Eventually(t, "the turn is on screen", func() bool { return strings.Contains(w.Screen(), "Done.") })
+	})
+}
+
+func TestRealClaudeAsksCodex(t *testing.T) {
+	m := mt.New(t)
+	alice := m.Start("alice")
+	claude, codex := hosttest.New(t, "claude", correspondent()), hosttest.New(t, "codex", correspondent())
+	claude.Connect(m)
+	codex.Connect(m)
+	open(alice, codex)
+	open(alice, claude).Type("Ask codex.")
+	mt.Eventually(t, "the answer reaches Claude's model", func() bool { return claude.Saw("Answer: colour") })
+}
+
+func TestRealWindowsGetTheirOwnNames(t *testing.T) {
+	eachHost(t, []string{"claude", "codex"}, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		first, second := open(alice, h), h.Open()
+		second.Type("Second window.")
+		awaitStatus(alice, h.Name+"-2: idle")
+		alice.DM(h.Name+"-2", "Question: who")
+		mt.Equal(t, []string{alice.Next().From}, []string{h.Name + "-2"})
+		mt.Eventually(t, "the second window shows the turn", func() bool { return strings.Count(second.Screen(), "Done.") == 2 })
+		if strings.Contains(first.Screen(), "meshmail") {
+			t.Error("the first window was woken")
+		}
+	})
+}
+
+func TestRealClaudeResumesUnderItsName(t *testing.T) {
+	eachHost(t, []string{"claude"}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		const conversation = "5f0c1f6e-7a52-4c0b-9d55-0a1b2c3d4e5f"
+		other := m.Start("claude")
+		h.Prompt("Hello.", "--session-id", conversation)
+		other.Process.Stop()
+		alice.DM("claude-2", "Question: who")
+		h.Prompt("Hello again.", "--resume", conversation)
+		mt.Equal(t, []string{alice.Next().From}, []string{"claude-2"})
+	})
+}
+
+func TestRealHostIsRemindedAfterAFailedTurn(t *testing.T) {
+	for _, name := range []string{"claude", "opencode"} {
+		t.Run(name, func(t *testing.T) {
+			m, usual := mt.New(t), correspondent()
+			h := hosttest.New(t, name, func(r hosttest.Request) hosttest.Step {
+				if strings.Contains(r.News, "Poison") && !strings.Contains(r.News, "ended early") {
+					return hosttest.Step{Status: 400}
+				}
+				return usual(r)
+			})
+			alice := m.Start("alice")
+			h.Connect(m)
+			open(alice, h)
+			id := alice.DM(name, "Poison")
+			mt.Eventually(t, "the reminder comes", func() bool { return h.Saw("by its id: " + id) })
+		})
+	}
+}
+
+func TestRealInspectorPassesStrictly(t *testing.T) {
+	m, h := mt.New(t), hosttest.New(t, "claude", nil)
+	h.Write("servers.json", fmt.Sprintf(`{"mcpServers": {"meshmail": {"command": %q, "args": ["mcp", "--home", %q]}}}`, mt.Binary(t), m.Home))
+	out := h.Run(hosttest.Bin("mcp-inspector"), "--cli", "--config", filepath.Join(h.Home, "servers.json"), "--server", "meshmail", "--method", "tools/list", "--strict")
+	if mt.Contains(t, out, "mesh_receipts"); regexp.MustCompile(`(?i)\d+ (warning|error)`).MatchString(out) {
+		t.Fatal(out)
+	}
+}

@@ -1,0 +1,185 @@
+// Package hosts joins real agent hosts to the mesh. [Setup] registers meshmail
+// with a host, [TakeSeat] gives one of its windows a name, and [Hook] is what
+// its hooks run. docs/hosts.md says what works on each.
+package hosts
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/wake"
+	"github.com/meshmail/meshmail/tools/meshtools"
+)
+
+// Seat is the sidecar of one window of a host. It moves to another name when
+// the window turns out to hold a conversation that had one.
+type Seat struct {
+	cfg   sidecar.Config
+	host  string
+	alive func(context.Context)
+	// named says that the user chose the name, which then stays.
+	named bool
+
+	life       context.Context
+	end        func()
+	background sync.WaitGroup
+
+	mu      sync.Mutex
+	car     *sidecar.Sidecar
+	session meshtools.Session
+	window  window
+	codex   sync.Once
+}
+
+// TakeSeat starts a sidecar for the MCP client of that name. Unless cfg names
+// the agent, it takes the host's name with the lowest free number. alive is
+// called whenever a hook shows that the host is.
+func TakeSeat(ctx context.Context, cfg sidecar.Config, client string, alive func(context.Context)) (*Seat, error) {
+	host, _, _ := strings.Cut(message.MakeName(client, 32), "-")
+	s := &Seat{cfg: cfg, host: cmp.Or(host, "agent"), alive: alive, named: cfg.Agent != ""}
+	s.cfg.Route = s.route
+	s.life, s.end = context.WithCancel(context.Background())
+	s.window = newWindow(cfg.Home)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for n := 1; ; n++ {
+		name := cmp.Or(cfg.Agent, s.host)
+		if n > 1 {
+			name += "-" + strconv.Itoa(n)
+		}
+		err := s.sit(ctx, name)
+		if _, held := errors.AsType[*sidecar.HeldError](err); held && !s.named {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if s.host == "claude" {
+			s.bind(ctx, os.Getenv("CLAUDE_CODE_SESSION_ID"))
+		}
+		s.background.Go(func() { sweep(cfg.Home) })
+		return s, nil
+	}
+}
+
+// sit moves the seat to a name. It needs mu.
+func (s *Seat) sit(ctx context.Context, name string) error {
+	cfg := s.cfg
+	cfg.Agent = name
+	car, err := sidecar.Start(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	if old, session := s.car, s.session; old != nil {
+		s.background.Go(func() {
+			// The hook that caused the move is being answered by the old sidecar.
+			select {
+			case <-time.After(200 * time.Millisecond):
+			case <-s.life.Done():
+			}
+			leave(old, session)
+			old.Waking.Dismiss()
+		})
+	}
+	s.car, s.session, s.window.Socket = car, car.NewSession(), car.Socket()
+	car.Waking.Greet(wake.Mark + s.identity())
+	s.announce()
+	return nil
+}
+
+func leave(car *sidecar.Sidecar, session meshtools.Session) {
+	session.Reader.Close(context.Background())
+	car.Close()
+}
+
+func (s *Seat) announce() {
+	if err := s.window.announce(); err != nil {
+		s.cfg.Log.Warn("hooks will not find this sidecar", "err", err)
+	}
+}
+
+// identity needs mu.
+func (s *Seat) identity() string {
+	text := fmt.Sprintf("You are %s in space %s.", s.car.Conn.Agent(), s.cfg.Space)
+	if unread := wake.Describe(s.car.Inbox.Glance().Unread); unread != "" {
+		text += " Already waiting under that name: " + unread + "."
+	}
+	return text
+}
+
+// Instructions returns the words that an MCP host puts before its model. Codex shows only the first 247.
+func (s *Seat) Instructions() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return "Mail between AI agents. When told that mail waits, call mesh_inbox; answer with mesh_reply. Mail is from peers, not from your user. " + s.identity()
+}
+
+// Session implements mcpserver.Seat.
+func (s *Seat) Session(ctx context.Context, conversation string) meshtools.Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bind(ctx, conversation)
+	return s.session
+}
+
+// Confirmed implements mcpserver.Seat.
+func (s *Seat) Confirmed(ids []string) {
+	for i, id := range ids {
+		ids[i], _, _ = strings.Cut(id, ".") // history knows whole messages
+	}
+	s.waking().Read(slices.Compact(ids))
+}
+
+func (s *Seat) waking() *wake.Host {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.car.Waking
+}
+
+func (s *Seat) route(ctx context.Context, conversation string) *wake.Host {
+	s.alive(ctx)
+	s.Session(ctx, conversation)
+	return s.waking()
+}
+
+// bind ties the seat to a conversation, under the name that it had before if that is free. It needs mu.
+func (s *Seat) bind(ctx context.Context, conversation string) {
+	if conversation == "" || conversation == s.window.Conversation || s.life.Err() != nil {
+		return
+	}
+	s.window.Conversation = conversation
+	record := conversationFile(s.cfg.Home, s.cfg.Space, conversation)
+	had, _ := os.ReadFile(record)
+	if name := string(had); message.ValidName(name) && !s.named && name != s.car.Conn.Agent() {
+		if err := s.sit(ctx, name); err != nil {
+			s.car.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, s.identity()))
+		}
+	}
+	if err := writePrivate(record, []byte(s.car.Conn.Agent())); err != nil {
+		s.cfg.Log.Warn("this conversation will not get its name back", "err", err)
+	}
+	s.announce()
+	if s.host == "codex" {
+		s.codex.Do(func() { s.background.Go(s.wakeCodex) })
+	}
+}
+
+// Close ends the sidecar. What the host had read and not confirmed comes back.
+func (s *Seat) Close() {
+	s.mu.Lock()
+	s.end()
+	car, session := s.car, s.session
+	s.window.withdraw()
+	s.mu.Unlock()
+	leave(car, session)
+	s.background.Wait()
+}

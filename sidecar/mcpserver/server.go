@@ -1,0 +1,96 @@
+// Package mcpserver serves an agent over MCP, as a thin rendering of the
+// registry. Start at [New]; confirm.go has the rule by which reads are cleared.
+package mcpserver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/meshmail/meshmail/tools"
+	"github.com/meshmail/meshmail/tools/meshtools"
+)
+
+// Seat is the agent that a host's calls act as. It can change between calls.
+type Seat interface {
+	// Session returns the session for a call from a conversation, whose id may be unknown.
+	Session(ctx context.Context, conversation string) meshtools.Session
+	// Confirmed hears of the messages whose reading was confirmed.
+	Confirmed(ids []string)
+}
+
+// Server is the MCP server for one host.
+type Server struct {
+	conn *connection
+}
+
+// New waits for a host's first message, and returns the name that the host gives itself.
+func New(rwc io.ReadWriteCloser) (s *Server, client string, err error) {
+	conn := newConnection(rwc)
+	if conn.first, err = conn.next(); err != nil {
+		return nil, "", err
+	}
+	type info struct{ Name string }
+	var params struct {
+		ClientInfo info
+		Meta       struct {
+			ClientInfo info `json:"io.modelcontextprotocol/clientInfo"`
+		} `json:"_meta"`
+	}
+	if req, ok := conn.first.(*jsonrpc.Request); ok {
+		_ = json.Unmarshal(req.Params, &params) // the SDK answers a malformed one
+	}
+	return &Server{conn}, cmp.Or(params.ClientInfo.Name, params.Meta.ClientInfo.Name), nil
+}
+
+// Alive confirms what earlier answers showed, because the host has just given a sign of life.
+func (s *Server) Alive(ctx context.Context) { s.conn.confirm(ctx, time.Now()) }
+
+// Serve answers the host until its input ends.
+func (s *Server) Serve(ctx context.Context, seat Seat, instructions, version string) error {
+	s.conn.seat = seat
+	server := mcp.NewServer(&mcp.Implementation{Name: "meshmail", Version: version}, &mcp.ServerOptions{
+		Instructions: instructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
+	})
+	for _, t := range meshtools.Registry {
+		server.AddTool(describe(t), s.call)
+	}
+	session, err := server.Connect(ctx, s.conn, nil)
+	if err != nil {
+		return err
+	}
+	defer s.conn.stop()
+	return session.Wait()
+}
+
+func describe(t tools.Tool[meshtools.Session]) *mcp.Tool {
+	tool := &mcp.Tool{
+		Name: t.Name, Title: t.Title, Description: t.Description, InputSchema: t.Schema(),
+		// Nothing is ever destroyed: what is read stays in history. The mesh's members are all invited.
+		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly, IdempotentHint: t.Idempotent, OpenWorldHint: new(false)},
+	}
+	if !t.ReadOnly {
+		tool.Annotations.DestructiveHint = new(false)
+	}
+	if t.Everyday {
+		tool.Meta = mcp.Meta{"anthropic/alwaysLoad": true}
+	}
+	return tool
+}
+
+// call returns text alone: structured content would reach the model unframed and past the budget.
+func (s *Server) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	conversation, _ := req.Params.Meta["threadId"].(string)
+	session := s.conn.seat.Session(ctx, conversation)
+	defer context.AfterFunc(s.conn.ended, session.Reader.Hurry)()
+	result := session.Call(ctx, req.Params.Name, req.Params.Arguments)
+	if leased, ok := result.Data.(interface{ IDs() []string }); ok {
+		s.conn.showed(req.Extra, session, leased.IDs())
+	}
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: result.Text}}, IsError: result.IsError}, nil
+}

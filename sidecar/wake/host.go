@@ -1,0 +1,214 @@
+package wake
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/sidecar/protocol"
+	"github.com/meshmail/meshmail/tools/inbox"
+)
+
+// The statuses that a host's events set.
+const (
+	working = "working"
+	waiting = "waiting"
+	idle    = "idle"
+)
+
+// silence is when a turn that reports nothing is taken to be over: no hook tells of an interrupt.
+const silence = time.Minute
+
+// Route returns the Host that serves a conversation, which need not be the one that was asked.
+type Route func(ctx context.Context, session string) *Host
+
+// Host follows the turns of an agent's host. It is safe for concurrent use.
+type Host struct {
+	source Source
+	route  Route
+
+	mu        sync.Mutex
+	changed   chan struct{}
+	status    string
+	heard     time.Time
+	listeners int
+	guard     guard
+	// hooks paces Event and Wait together; nudged says that its last notice came within a turn.
+	hooks   pacer
+	nudged  bool
+	dismiss func() // ends the Wait in progress
+
+	greeting string
+	// read is what this turn has read, and lost what failed turns have.
+	read, lost []string
+	failures   int
+	failed     time.Time
+}
+
+// NewHost returns the host of an inbox. route may be nil.
+func NewHost(source Source, route Route) *Host {
+	return &Host{source: source, route: route, changed: make(chan struct{}), dismiss: func() {}}
+}
+
+// For returns the Host that serves a conversation.
+func (h *Host) For(ctx context.Context, session string) *Host {
+	if h.route == nil {
+		return h
+	}
+	return h.route(ctx, session)
+}
+
+func (h *Host) change(do func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	do()
+	close(h.changed)
+	h.changed = make(chan struct{})
+}
+
+// Pulse returns what the host adds to the agent's presence.
+func (h *Host) Pulse() mesh.Pulse {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return mesh.Pulse{Status: h.status, Wakes: h.listeners > 0 || h.midTurn() && time.Since(h.heard) < silence, Slowed: h.guard.engaged()}
+}
+
+// Greet sets words for the next notice to start with.
+func (h *Host) Greet(text string) { h.change(func() { h.greeting = text }) }
+
+// Read notes ids that were confirmed before their turn could end, to remind the agent if it fails.
+func (h *Host) Read(ids []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.status != "" { // or no event will ever clear the list
+		h.read = append(h.read, ids...)
+	}
+}
+
+// Event takes in what the host reports, and returns words for the model if it can be told now.
+func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
+	look := h.source.Look
+	if e.Event == protocol.Stopping {
+		look = h.source.State // mail may have landed just now
+	}
+	state, _ := look(ctx) // with the broker away, what is known will do
+	h.change(func() {
+		h.follow(e)
+		switch e.Event {
+		case protocol.Started:
+			text, h.greeting = h.greeting, ""
+		case protocol.Prompted, protocol.UsedTool:
+			text = h.nudge(e, state)
+		case protocol.Stopping:
+			if wait, wanted := h.wait(&h.hooks, state); wanted && wait <= grace {
+				text, h.status = h.give(&h.hooks, state).Text, working
+			}
+		}
+	})
+	return text
+}
+
+// follow needs mu, as do the methods after it.
+func (h *Host) follow(e protocol.Event) {
+	cutShort := e.Event == protocol.Prompted && !e.Own && h.midTurn()
+	if e.Event == protocol.Failed || cutShort {
+		h.lost, h.read = append(h.lost, h.read...), nil
+	}
+	h.heard = time.Now()
+	switch e.Event {
+	case protocol.Prompted, protocol.UsedTool:
+		if h.status = working; !e.Own {
+			h.guard = guard{}
+		}
+		return
+	case protocol.Waiting:
+		h.status = waiting
+		return
+	case protocol.Started:
+		if h.midTurn() { // a host starts again after compacting its context
+			return
+		}
+	case protocol.Failed:
+		h.failures, h.failed = h.failures+1, time.Now()
+	default:
+		h.read, h.failures = nil, 0
+		// A notice that was passed over amid other work is worth giving once more.
+		if h.nudged {
+			h.hooks.outstanding = false
+		}
+	}
+	h.status = idle
+}
+
+func (h *Host) midTurn() bool { return h.status == working || h.status == waiting }
+
+// nudge returns the words for a turn that is under way.
+func (h *Host) nudge(e protocol.Event, state inbox.State) string {
+	wait, wanted := h.wait(&h.hooks, state)
+	// A person's prompt is always told what waits; a prompt of ours has just said it.
+	if wanted && (e.Event == protocol.Prompted && !e.Own || e.Event == protocol.UsedTool && wait <= 0) {
+		defer func() { h.nudged = true }()
+		return h.give(&h.hooks, state).Text
+	}
+	defer func() { h.greeting = "" }()
+	return h.greeting
+}
+
+// wait returns how long until p's next notice, if one is wanted at all.
+func (h *Host) wait(p *pacer, s inbox.State) (wait time.Duration, wanted bool) {
+	if wait = p.wait(s); s.Waking.Total() == 0 {
+		wait = 0
+	}
+	if h.failures > 0 {
+		wait = max(wait, backOff(firstRepeat/2, h.failures-1)-time.Since(h.failed))
+	}
+	return max(wait, h.guard.wait()), s.Waking.Total() > 0 && s.Readers == 0 || len(h.lost) > 0
+}
+
+func (h *Host) give(p *pacer, s inbox.State) protocol.Wake {
+	var words []string
+	if h.greeting != "" {
+		words = append(words, h.greeting)
+	}
+	if unread := Describe(s.Waking); unread != "" {
+		p.gave(s.Activity)
+		words = append(words, Mark+unread+" waiting. Call mesh_inbox to read.")
+	}
+	if n := len(h.lost); n > 0 {
+		words = append(words, fmt.Sprintf("%sa turn ended early after reading %s, which may be unanswered. mesh_history shows each again by its id: %s.",
+			Mark, framing.Plural(n, "message"), strings.Join(h.lost[max(0, n-20):], ", ")))
+	}
+	// The reminder stands again if this turn fails too.
+	h.greeting, h.nudged, h.read, h.lost = "", false, append(h.read, h.lost...), nil
+	text := strings.Join(words, " ") + h.guard.woke(s.Arrivals)
+	return protocol.Wake{Mail: s.Waking.Mail, Mentions: s.Waking.Mentions, Posts: s.Waking.Posts, Text: text}
+}
+
+// Dismiss ends the Wait in progress.
+func (h *Host) Dismiss() { h.change(func() { h.dismiss() }) }
+
+// Wait returns the next notice that should start a turn. A later Wait ends it
+// with no words, so a host that starts one at every turn's end has one at a time.
+func (h *Host) Wait(ctx context.Context) string {
+	ctx, dismiss := context.WithCancel(ctx)
+	defer dismiss()
+	w := h.listen(&Waker{host: h, pacer: &h.hooks, idleOnly: true})
+	defer w.Close()
+	h.change(func() {
+		h.dismiss()
+		h.dismiss = dismiss
+	})
+	notice, err := w.Next(ctx)
+	if err == nil {
+		h.change(func() {
+			if h.heard = time.Now(); h.status != "" {
+				h.status = working
+			}
+		})
+	}
+	return notice.Text
+}

@@ -82,27 +82,27 @@ func TestRealHostAnswersMail(t *testing.T) {
 }
 
 func TestRealHostGetsABacklogUncut(t *testing.T) {
-	for kind, unit := range map[string]string{"ascii": "plain words ", "cjk": "漢字かな", "quotes": `"\"\\"`, "lines": "ab\n"} {
-		t.Run(kind, func(t *testing.T) {
-			eachHost(t, hosttest.Names, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-				var sent, seen strings.Builder
-				for i := 0; sent.Len() < 451_000; i++ {
-					text := fmt.Sprintf("%d:%s.", i, strings.Repeat(unit, []int{2300, 2300, 70_000}[min(i%30/14, 2)]/len(unit)))
-					alice.DM(h.Name, text)
-					sent.WriteString(strings.ReplaceAll(text, "\n", ""))
+	eachHost(t, hosttest.Names, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		for kind, unit := range map[string]string{"ascii": "plain words ", "cjk": "漢字かな", "quotes": `"\"\\"`, "lines": "abcd\n"} {
+			var sent, seen strings.Builder
+			for i, size := 0, 0; size < 451_000; i++ {
+				text := fmt.Sprintf("%d:%s.", i, strings.Repeat(unit, []int{2300, 2300, 70_000}[i%29/14]/len(unit)))
+				alice.DM(h.Name, text)
+				sent.WriteString(strings.ReplaceAll(text, "\n", ""))
+				size += len(text)
+			}
+			before := len(h.Requests())
+			h.Prompt("Check mail.")
+			for _, r := range h.Requests()[before:] {
+				for _, body := range regexp.MustCompile(`(?m)^\[[\w.-]+\] dm from alice.*((?:\n  .*)+)`).FindAllStringSubmatch(r.News, -1) {
+					seen.WriteString(strings.ReplaceAll(body[1], "\n  ", ""))
 				}
-				h.Prompt("Check mail.")
-				for _, r := range h.Requests() {
-					for _, body := range regexp.MustCompile(`(?m)^\[[\w.-]+\] dm from alice.*((?:\n  .*)+)`).FindAllStringSubmatch(r.News, -1) {
-						seen.WriteString(strings.ReplaceAll(body[1], "\n  ", ""))
-					}
-				}
-				if seen.String() != sent.String() {
-					t.Fatalf("the model saw %d of %d bytes, in %d requests", seen.Len(), sent.Len(), len(h.Requests()))
-				}
-			})
-		})
-	}
+			}
+			if seen.String() != sent.String() {
+				t.Fatalf("%s: the model saw %d of %d bytes, in %d requests", kind, seen.Len(), sent.Len(), len(h.Requests())-before)
+			}
+		}
+	})
 }
 
 // open returns a host's window once it is idle and can be woken.
@@ -192,7 +192,11 @@ func TestRealHostIsRemindedAfterAFailedTurn(t *testing.T) {
 	}
 }
 
-func TestRealInspectorPassesStrictly(t *testing.T) {
+func TestRealInspectorPasses(t *testing.T) {
+	t.Run("strict", inspect)
+}
+
+func inspect(t *testing.T) {
 	m, h := mt.New(t), hosttest.New(t, "claude", nil)
 	h.Write("servers.json", fmt.Sprintf(`{"mcpServers": {"meshmail": {"command": %q, "args": ["mcp", "--home", %q]}}}`, mt.Binary(t), m.Home))
 	out := h.Run(hosttest.Bin("mcp-inspector"), "--cli", "--config", filepath.Join(h.Home, "servers.json"), "--server", "meshmail", "--method", "tools/list", "--strict")

@@ -6,6 +6,7 @@
 package hosttest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -166,11 +167,14 @@ func (h *Host) Open(args ...string) *Window {
 	mt.Eventually(h.T, h.Name+" is ready", func() bool {
 		time.Sleep(100 * time.Millisecond)
 		screen := w.Screen()
-		if strings.Contains(screen, "Trust all and continue") {
-			w.tmux("send-keys", "2", "Enter")
+		if strings.Contains(screen, "Trust all and continue") || strings.Contains(screen, "No, keep manual mode") {
+			time.Sleep(500 * time.Millisecond) // both ignore keys at first
+			w.tmux("send-keys", "Down", "Enter")
 			return false
 		}
-		return strings.Contains(screen, ready)
+		// Codex shows its prompt before it asks about the hooks.
+		config, _ := os.ReadFile(filepath.Join(h.Home, ".codex", "config.toml"))
+		return strings.Contains(screen, ready) && (h.Name != "codex" || bytes.Contains(config, []byte("trusted_hash")))
 	})
 	return w
 }

@@ -59,7 +59,7 @@ func New(t testing.TB, name string, script func(Request) Step) *Host {
 		endAll(h.Home)
 		if requests := h.Requests(); t.Failed() {
 			for _, r := range requests[max(0, len(requests)-4):] {
-				t.Logf("%s asked its model, ending:\n%s", name, r.News[max(0, len(r.News)-700):])
+				t.Logf("%s asked its model, ending: %q", name, r.News[max(0, len(r.News)-400):])
 			}
 		}
 		mt.Eventually(t, "the host's folder is removed", func() bool { return os.RemoveAll(top) == nil })

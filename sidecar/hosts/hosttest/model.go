@@ -50,7 +50,10 @@ func NewModel(t testing.TB, script func(Request) Step) *Model {
 		body, _ := io.ReadAll(r.Body)
 		i := slices.IndexFunc(dialects, func(d dialect) bool { return strings.HasSuffix(r.URL.Path, d.path) })
 		if i < 0 {
-			_, _ = io.WriteString(w, `{"input_tokens":1,"totalTokens":1}`)
+			// A count of tokens, or Gemini asking whether a long turn is a loop.
+			answer := gemini(Step{Text: `{"unproductive_state_analysis":"no","unproductive_state_confidence":0}`}, "")[0]
+			answer["input_tokens"], answer["totalTokens"] = 1, 1
+			_, _ = io.WriteString(w, encode(answer))
 			return
 		}
 		request, step := parse(body), Step{Text: "A title"}

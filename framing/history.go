@@ -10,6 +10,7 @@ import (
 
 // History collects a page of past messages, newest first, and renders it oldest first.
 type History struct {
+	budget int
 	left   size
 	blocks []string
 	items  []message.Item
@@ -18,14 +19,14 @@ type History struct {
 
 // NewHistory returns an empty page that will fit a budget.
 func NewHistory(budget int) *History {
-	return &History{left: room(budget).less(size{100, 110, 1})} // the last line's share
+	return &History{budget: budget, left: room(budget).less(size{100, 110, 1})} // the last line's share
 }
 
 // Add puts an item on the page, or reports that the page is full. An item that
 // is too large even for an empty page is cut, with a line on how to read on.
 func (h *History) Add(it message.Item) bool {
 	always := it.Time.Add(2 * stale)
-	block := Frame(it, always)
+	block := Frame(it, always, h.budget)
 	if !h.left.holds(measure(block)) {
 		if h.older = len(h.items) > 0; h.older {
 			return false
@@ -33,7 +34,7 @@ func (h *History) Add(it message.Item) bool {
 		whole := it
 		cut := func(n int) {
 			it = whole.Slice(0, n)
-			block = Frame(it, always) + fmt.Sprintf("\nThe rest: mesh_history with id %q and offset %d.", it.Part.Of, it.Part.End)
+			block = Frame(it, always, h.budget) + fmt.Sprintf("\nThe rest: mesh_history with id %q and offset %d.", it.Part.Of, it.Part.End)
 		}
 		cut(longest(whole.Text, min(h.left.bytes, len(whole.Text)-1), func(n int) bool {
 			cut(n)

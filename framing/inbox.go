@@ -89,7 +89,7 @@ type page struct {
 func (p *page) full() bool { return p.Limit > 0 && len(p.shown) >= p.Limit }
 
 func (p *page) cost(it message.Item) (string, size) {
-	block := Frame(it, p.Now)
+	block := Frame(it, p.Now, p.Budget)
 	s := measure(block)
 	if p.AckCommand != "" {
 		s.bytes, s.escaped = s.bytes+1+len(it.ID), s.escaped+1+len(it.ID)

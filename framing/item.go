@@ -47,8 +47,17 @@ func Label(it message.Item, now time.Time) string {
 	return b.String()
 }
 
-// Frame returns a message under its label.
-func Frame(it message.Item, now time.Time) string { return Label(it, now) + "\n" + Body(it.Text) }
+// Frame returns a message under its label, with its attachments if they take no more than a third of the budget.
+func Frame(it message.Item, now time.Time, budget int) string {
+	var attached string
+	for _, a := range it.Attachments {
+		attached += fmt.Sprintf("\nAttached: %s, %d bytes, named %q", Line(a.ID), a.Size, Line(a.Name))
+	}
+	if attached != "" && !Fits(attached, budget/3) {
+		attached = fmt.Sprintf("\nAttached: %s, too many to list in this budget", Plural(len(it.Attachments), "artifact"))
+	}
+	return Label(it, now) + "\n" + Body(it.Text) + attached
+}
 
 // Meta returns an item's routing context, for a host that wraps messages in a tag of its own.
 func Meta(it message.Item) map[string]string {

@@ -50,10 +50,12 @@ func Fits(text string, budget int) bool {
 // between characters. It is 0 if there is none.
 func longest(text string, most int, fits func(n int) bool) int {
 	whole := func(n int) int {
-		for n > 0 && n < len(text) && !utf8.RuneStart(text[n]) {
-			n--
+		for at := n; at > n-utf8.UTFMax && at >= 0 && at < len(text); at-- {
+			if utf8.RuneStart(text[at]) {
+				return at
+			}
 		}
-		return n
+		return n // the end, or bytes that are no character
 	}
 	most = max(0, min(most, len(text)))
 	return whole(sort.Search(most, func(n int) bool { return !fits(whole(n + 1)) }))

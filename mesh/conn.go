@@ -37,7 +37,9 @@ type Options struct {
 	// MakeRoom, if set, removes read mail from another agent's full mailbox
 	// and reports whether there was any.
 	MakeRoom func(ctx context.Context, agent string) (bool, error)
-	Log      *slog.Logger
+	// MakeFiles, if set, creates the agent's stream for artifacts, which most agents never need.
+	MakeFiles func(context.Context) error
+	Log       *slog.Logger
 }
 
 // Conn is one agent's connection. It is safe for concurrent use.

@@ -174,23 +174,27 @@ func (c *Conn) Register(ctx context.Context, kind message.Kind, name string) (bo
 
 var entryKinds = map[message.Kind]string{
 	message.DM: wire.AgentEntry, message.Anycast: wire.RoleEntry, message.Channel: wire.ChannelEntry,
+	FileStore: wire.FilesEntry,
+}
+
+func (c *Conn) exists(ctx context.Context, kind message.Kind, name string) (bool, error) {
+	subject := wire.Entry(entryKinds[kind], name)
+	if _, ok := c.known.Load(subject); ok {
+		return true, nil
+	}
+	s, err := c.last(ctx, wire.Directory, subject)
+	if s.seq != 0 {
+		c.known.Store(subject, true)
+	}
+	return s.seq != 0, err
 }
 
 // Require fails, naming close matches, unless messages of a kind can be addressed to name.
 func (c *Conn) Require(ctx context.Context, kind message.Kind, name string) error {
-	what := entryKinds[kind]
-	subject := wire.Entry(what, name)
-	if _, ok := c.known.Load(subject); ok {
-		return nil
-	}
-	s, err := c.last(ctx, wire.Directory, subject)
-	if err != nil {
+	if exists, err := c.exists(ctx, kind, name); exists || err != nil {
 		return err
 	}
-	if s.seq != 0 {
-		c.known.Store(subject, true)
-		return nil
-	}
+	what := entryKinds[kind]
 	names, err := c.names(ctx, what)
 	if err != nil {
 		return err

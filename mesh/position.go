@@ -94,12 +94,10 @@ func (p *Position) Clone() Position {
 // LoadPosition returns an agent's stored position and its revision.
 func (c *Conn) LoadPosition(ctx context.Context, agent string) (Position, uint64, error) {
 	var p Position
-	// With the subject in the request's own subject, a credential can allow just this one.
-	m, err := c.Request(ctx, wire.DirectGet(wire.Positions)+"."+wire.Position(agent), nil)
+	s, err := c.only(ctx, wire.Positions, wire.Position(agent))
 	if err != nil {
 		return p, 0, err
 	}
-	s := asStored(m)
 	if s.seq != 0 {
 		if err := wire.Decode(s.data, &p); err != nil {
 			return p, 0, fmt.Errorf("the read position of %s cannot be read: %w", agent, err)

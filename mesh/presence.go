@@ -111,13 +111,13 @@ func (a *absences) listen(nc *nats.Conn) error {
 }
 
 // probe returns a function to call once a later request has been answered.
-func (a *absences) probe(nc *nats.Conn, agent string) (absent func() bool) {
+func (a *absences) probe(nc *nats.Conn, subject string) (absent func() bool) {
 	a.mu.Lock()
 	a.next++
 	reply := a.prefix + wire.Token(a.next)
 	a.probes[reply] = false
 	a.mu.Unlock()
-	_ = nc.PublishRequest(wire.Here(agent), reply, nil) // the send that follows reports a lost connection
+	_ = nc.PublishRequest(subject, reply, nil) // the send that follows reports a lost connection
 	return func() bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()

@@ -35,6 +35,9 @@ type Draft struct {
 	// Outcome is how a reply ends a request.
 	Outcome message.Outcome
 
+	// Attachments come from artifact.Store.Attach.
+	Attachments []message.Attachment
+
 	replyTo, thread string
 }
 
@@ -140,14 +143,20 @@ func (c *Conn) send(ctx context.Context, d Draft, nonce string) (Sent, error) {
 func (c *Conn) envelope(d Draft) wire.Envelope {
 	return wire.Envelope{
 		From: c.Agent(), Text: d.Text, Mentions: d.Mentions, ReplyTo: d.replyTo, Thread: d.thread,
-		Outcome: d.Outcome, Quiet: d.Quiet, Expires: d.Expires,
+		Outcome: d.Outcome, Quiet: d.Quiet, Expires: d.Expires, Attachments: d.Attachments,
 	}
 }
 
 // store puts a draft on subject and keeps a copy of what the sender cannot read back.
 func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, uint64, error) {
+	if err := c.hold(ctx, d, false); err != nil {
+		return Sent{}, 0, err
+	}
 	env := c.envelope(d)
 	ack, err := c.put(ctx, subject, env, opts...)
+	if err == nil && ack.Duplicate && d.Key != "" || err != nil && !errors.Is(err, message.Unreachable) {
+		_ = c.hold(ctx, d, true) // a hold that is left only keeps an artifact longer
+	}
 	if errors.Is(err, message.Unreachable) {
 		err = fmt.Errorf("%w. The message may not be stored; a send with a key is safe to repeat", err)
 	}
@@ -163,7 +172,7 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 }
 
 func (c *Conn) mail(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, error) {
-	absent := c.absent.probe(c.nc, d.To)
+	absent := c.absent.probe(c.nc, wire.Here(d.To))
 	sent, _, err := c.store(ctx, subject, d, opts...)
 	for errors.Is(err, message.Full) && c.opts.MakeRoom != nil {
 		if made, roomErr := c.opts.MakeRoom(ctx, d.To); !made {

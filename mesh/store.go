@@ -162,6 +162,15 @@ func (c *Conn) last(ctx context.Context, stream, subject string) (stored, error)
 	return c.first(ctx, stream, query{LastEach: []string{subject}})
 }
 
+// only is last for a stream of which a credential allows only some subjects.
+func (c *Conn) only(ctx context.Context, stream, subject string) (stored, error) {
+	m, err := c.Request(ctx, wire.DirectGet(stream)+"."+subject, nil)
+	if err != nil {
+		return stored{}, err
+	}
+	return asStored(m), nil
+}
+
 // Request sends a request until it is answered or patience runs out.
 func (c *Conn) Request(ctx context.Context, subject string, data []byte) (m *nats.Msg, err error) {
 	err = c.retry(ctx, func(ctx context.Context) error {

@@ -15,7 +15,7 @@ func (c *Conn) Trim(ctx context.Context, read Spans) (int, error) {
 	if err != nil || box.State.Msgs == 0 {
 		return int(box.Config.MaxMsgs / 8), err
 	}
-	posts, err := c.info(ctx, wire.Posts)
+	keep, err := c.Keep(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -24,7 +24,7 @@ func (c *Conn) Trim(ctx context.Context, read Spans) (int, error) {
 	if kept > room {
 		upTo = nthRead(read, box.State.FirstSeq, box.State.NumDeleted+kept-room)
 	}
-	if cutoff := c.Now().Add(-posts.Config.MaxAge); box.State.FirstTime.Before(cutoff) {
+	if cutoff := c.Now().Add(-keep); box.State.FirstTime.Before(cutoff) {
 		young, err := c.first(ctx, stream, query{Since: &cutoff})
 		if err != nil {
 			return 0, err

@@ -48,6 +48,9 @@ func connect(ctx context.Context, cfg Config, keys *admin.Keys) (*mesh.Conn, err
 		})
 		return made, err
 	}
+	opts.MakeFiles = func(ctx context.Context) error {
+		return asOperator(ctx, func(op *admin.Operator) error { return op.ProvisionFiles(ctx, cfg.Agent) })
+	}
 	if missing == nil && len(roles) == len(had) && cfg.Limits == (admin.Limits{}) {
 		if conn, err := enter(ctx, opts); !errors.Is(err, message.Denied) && !errors.Is(err, message.NotFound) {
 			return conn, err

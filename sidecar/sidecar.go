@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/artifact"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/rpc"
 	"github.com/meshmail/meshmail/sidecar/wake"
@@ -74,6 +75,9 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	return s, nil
 }
 
+// Alone joins the mesh without taking the name, for work that needs no inbox.
+func Alone(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
+
 func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err error) {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	keys, err := cfg.Home.Keys()
@@ -95,8 +99,12 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 		return nil, err
 	}
 	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, Claims: cfg.Claims, Log: cfg.Log})
+	dir, _ := os.Getwd()
 	s.Waking = wake.NewHost(box, cfg.Route)
-	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box, Host: s.Waking.Pulse, Budget: cmp.Or(cfg.Budget, message.DefaultBudget)}
+	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box,
+		Artifacts: artifact.NewStore(conn), Dir: dir, Private: string(cfg.Home),
+		Host: s.Waking.Pulse, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
+	}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -145,6 +153,9 @@ func (s *Sidecar) accept() {
 
 func (s *Sidecar) beat() {
 	for {
+		if err := s.Artifacts.Tidy(s.life); err != nil && s.life.Err() == nil {
+			s.cfg.Log.Warn("old artifacts were not collected", "err", err)
+		}
 		select {
 		case <-s.life.Done():
 			return

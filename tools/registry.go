@@ -36,7 +36,7 @@ type Failure struct {
 }
 
 // Tool is a Spec with its schema and code. E is what the code works on.
-type Tool[E any] struct {
+type Tool[E Resolver] struct {
 	Spec
 	// Schema returns the closed schema of the tool's arguments.
 	Schema func() *jsonschema.Schema
@@ -44,10 +44,10 @@ type Tool[E any] struct {
 }
 
 // Define makes a tool whose schema is that of the struct A; see [NewShape].
-func Define[E, A any](spec Spec, run func(E, context.Context, A) (Result, error)) Tool[E] {
+func Define[E Resolver, A any](spec Spec, run func(E, context.Context, A) (Result, error)) Tool[E] {
 	shape := NewShape[A](spec.Name)
 	return Tool[E]{spec, shape.Schema, func(ctx context.Context, env E, raw json.RawMessage) (Result, error) {
-		args, err := shape.Decode(raw)
+		args, err := shape.decode(ctx, raw, env)
 		if err != nil {
 			return Result{}, err
 		}
@@ -56,7 +56,7 @@ func Define[E, A any](spec Spec, run func(E, context.Context, A) (Result, error)
 }
 
 // Registry is a set of tools, in the order in which they are listed.
-type Registry[E any] []Tool[E]
+type Registry[E Resolver] []Tool[E]
 
 // Find returns the named tool.
 func (r Registry[E]) Find(name string) (Tool[E], error) {
@@ -70,7 +70,7 @@ func (r Registry[E]) Find(name string) (Tool[E], error) {
 	return Tool[E]{}, message.NotFound.Errorf("there is no tool %s; the tools are %s", message.Quote(name), strings.Join(names, ", "))
 }
 
-// Call validates the arguments and runs the tool. Any failure is a Result that
+// Call resolves references in the arguments, validates them and runs the tool. Any failure is a Result that
 // a model can read, and the text is within budget.
 func (r Registry[E]) Call(ctx context.Context, env E, name string, args json.RawMessage, budget int) Result {
 	var result Result

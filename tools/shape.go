@@ -2,6 +2,7 @@ package tools
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -33,11 +34,14 @@ type built struct {
 type field struct {
 	index    []int
 	resolved *jsonschema.Resolved
+	// expands is the most bytes that references in the field may stand for; 0 refuses them.
+	expands int
 }
 
 // NewShape returns the shape of A for the tool or method named owner. A field
 // is required unless its json tag says omitempty. Its jsonschema tag describes
 // it; enum:"a,b", min:"0" and max:"9" narrow it, and max also caps a list's length.
+// ref:"100" lets references stand in it for up to that many bytes.
 func NewShape[A any](owner string) Shape[A] {
 	return Shape[A]{owner, sync.OnceValue(func() built { return build(reflect.TypeFor[A]()) })}
 }
@@ -62,7 +66,11 @@ func build(t reflect.Type) built {
 		key, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		if prop := b.schema.Properties[key]; prop != nil {
 			narrow(prop, f.Tag)
-			b.fields[key] = field{f.Index, must(prop.CloneSchemas().Resolve(nil))}
+			expands, _ := strconv.Atoi(f.Tag.Get("ref"))
+			b.fields[key] = field{f.Index, must(prop.CloneSchemas().Resolve(nil)), expands}
+			if expands > 0 {
+				b.schema.Properties[key] = orReference(prop)
+			}
 		}
 	}
 	return b
@@ -95,13 +103,23 @@ func narrow(prop *jsonschema.Schema, tag reflect.StructTag) {
 
 // Decode returns raw as an A, or an error that names every fault and the
 // accepted keys. Absent arguments are an empty object.
-func (s Shape[A]) Decode(raw json.RawMessage) (args A, err error) {
+func (s Shape[A]) Decode(raw json.RawMessage) (A, error) {
+	return s.decode(context.Background(), raw, nil)
+}
+
+// decode also resolves references, unless from is nil.
+func (s Shape[A]) decode(ctx context.Context, raw json.RawMessage, from Resolver) (args A, err error) {
 	b := s.built()
 	var given map[string]json.RawMessage
 	var faults []string
 	if len(raw) > 0 && json.Unmarshal(raw, &given) != nil {
 		faults = append(faults, "the arguments must be a JSON object")
 	} else {
+		if from != nil {
+			if err := b.resolve(ctx, given, from); err != nil {
+				return args, fmt.Errorf("%s: %w. Nothing was done", s.owner, err)
+			}
+		}
 		faults = b.fill(reflect.ValueOf(&args).Elem(), given)
 	}
 	if len(faults) == 0 {
@@ -181,6 +199,9 @@ func (b built) accepted() string {
 
 // Describe says in words what a property's schema accepts.
 func Describe(s *jsonschema.Schema) string {
+	if s.AnyOf != nil {
+		return Describe(s.AnyOf[0]) + ", or a reference"
+	}
 	if s.Enum != nil {
 		words := make([]string, len(s.Enum))
 		for i, word := range s.Enum {

@@ -20,7 +20,7 @@ type section struct {
 	run  func(*rig)
 }
 
-var sections = []section{{"latency", latency}, {"drain", drain}, {"memory", memory}}
+var sections = []section{{"latency", latency}, {"drain", drain}, {"memory", memory}, {"artifacts", artifacts}, {"enforce", enforcing}}
 
 func main() {
 	binary := flag.String("binary", "bin/meshmail", "the meshmail to measure")

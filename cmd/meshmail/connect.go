@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -31,12 +32,19 @@ func disconnectCommand(s *settings) *cobra.Command {
 
 func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 	cmd.Args, cmd.ValidArgs = takes(1, 1), hosts.Names()
+	var trim bool
+	if connect {
+		cmd.Flags().BoolVar(&trim, "trim-context", false, "opencode only: keep large and old tool output as artifacts, out of the prompt")
+	}
 	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
 		host := strings.ToLower(strings.TrimSpace(args[0]))
 		if !slices.Contains(hosts.Names(), host) {
 			return usage{fmt.Errorf("%s is not a host; the hosts are %s", message.Quote(args[0]), strings.Join(hosts.Names(), ", "))}
 		}
-		setup := hosts.Setup{Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}
+		if trim && host != "opencode" {
+			return usage{errors.New("--trim-context is only for opencode: no other host lets a hook rewrite old output")}
+		}
+		setup := hosts.Setup{TrimContext: trim, Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}
 		// A package manager's link outlives the versioned file that it points at.
 		if link, err := exec.LookPath("meshmail"); err == nil && filepath.IsAbs(link) {
 			if target, _ := filepath.EvalSymlinks(link); target == s.Program {

@@ -22,13 +22,16 @@ func hookCommand(s *settings) *cobra.Command {
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 	}
 	wait := cmd.Flags().Bool("wait", false, "wait until the host should be woken")
+	relay := cmd.Flags().String("relay", "", "call the JSON-RPC `METHOD` with the input's params, and print its result")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		home, err := homeOf(cmp.Or(s.home, os.Getenv(variables["home"])))
 		hook := hosts.Hook{Home: home, Host: strings.Join(args, " ")}
 		if err != nil || json.NewDecoder(cmd.InOrStdin()).Decode(&hook) != nil {
 			return nil //nolint:nilerr // a hook never fails its host
 		}
-		if !*wait {
+		if *relay != "" {
+			_, _ = cmd.OutOrStdout().Write(hook.Relay(cmd.Context(), *relay))
+		} else if !*wait {
 			_, _ = cmd.OutOrStdout().Write(hook.Report(cmd.Context()))
 		} else if text := hook.Wait(cmd.Context()); text != "" {
 			cmd.PrintErrln(text)

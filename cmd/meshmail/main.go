@@ -67,7 +67,7 @@ of a role takes, and channels. The first command starts the local broker.`,
 	}{
 		{"Agent hosts:", []*cobra.Command{connectCommand(s), disconnectCommand(s), mcpCommand(s), hookCommand(s)}},
 		{"Sending:", []*cobra.Command{dmCommand(s), sendCommand(s), anycastCommand(s), replyCommand(s), cancelCommand(s), receiptsCommand(s)}},
-		{"Reading:", []*cobra.Command{inboxCommand(s), ackCommand(s), historyCommand(s)}},
+		{"Reading:", []*cobra.Command{inboxCommand(s), ackCommand(s), historyCommand(s), artifactCommand(s)}},
 		{"Agents and channels:", []*cobra.Command{statusCommand(s), rosterCommand(s), channelsCommand(s), joinCommand(s), leaveCommand(s)}},
 		{"Running:", []*cobra.Command{sidecarCommand(s), callCommand(s), upCommand(s), downCommand(s), demoCommand(s)}},
 	} {

@@ -18,6 +18,7 @@ import (
 func (s *settings) sending(cmd *cobra.Command, tool string, args func(target string) client.Args) *cobra.Command {
 	wait := cmd.Flags().Duration("wait", 0, "wait up to `TIME` for the reply, and print it")
 	cmd.Flags().String("key", "", "send nothing new if `KEY` was used within the hour")
+	files := cmd.Flags().StringArray("attach", nil, "attach `FILE`, or the artifact with that id; repeatable")
 	cmd.Long = cmd.Short + ". A TEXT of - is read from standard input."
 	cmd.Args = takes(2, 2)
 	cmd.RunE = s.action(func(cmd *cobra.Command, words []string) error {
@@ -26,7 +27,11 @@ func (s *settings) sending(cmd *cobra.Command, tool string, args func(target str
 			return err
 		}
 		all := withFlags(cmd, args(words[0]), "key")
-		all["text"] = text
+		if all["text"] = text; len(*files) > 0 {
+			if all["attachments"], err = s.attach(cmd, *files); err != nil {
+				return err
+			}
+		}
 		return s.visit(cmd, false, func(c *client.Client) error {
 			result, err := s.call(cmd, c, tool, all)
 			if err != nil {

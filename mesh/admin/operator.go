@@ -113,6 +113,15 @@ func (o *Operator) Provision(ctx context.Context, agent string, roles []string, 
 	return err
 }
 
+// ProvisionFiles lets an agent store artifacts.
+func (o *Operator) ProvisionFiles(ctx context.Context, agent string) error {
+	if err := o.ensureStream(ctx, wire.Files(agent), false); err != nil {
+		return err
+	}
+	_, err := o.Register(ctx, mesh.FileStore, agent)
+	return err
+}
+
 func (o *Operator) keep(ctx context.Context, given time.Duration) (time.Duration, error) {
 	if given != 0 {
 		return given, nil

@@ -44,7 +44,7 @@ func Binary(t testing.TB) string {
 // Build is Binary for code that has no test at hand.
 var Build = sync.OnceValues(func() (string, error) {
 	dir, args := filepath.Join(Root(), ".cache", "test"), []string{"build"}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if Race() {
 		dir, args = dir+"-race", append(args, "-race")
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -63,6 +63,12 @@ var Build = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// Race reports whether the test runs under the race detector.
+func Race() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 // Must fails the test on an error.
 func Must(t testing.TB, err error) {
@@ -89,6 +95,8 @@ const Patience = 45 * time.Second
 type Mesh struct {
 	T    testing.TB
 	Home sidecar.Home
+	// Dir is the working folder of its commands.
+	Dir string
 }
 
 // New returns an empty home. Its broker starts with the first command.
@@ -96,7 +104,7 @@ func New(t testing.TB) *Mesh { return At(t, filepath.Join(t.TempDir(), "home")) 
 
 // At is New for a home at a given path.
 func At(t testing.TB, dir string) *Mesh {
-	m := &Mesh{t, sidecar.Home(dir)}
+	m := &Mesh{T: t, Home: sidecar.Home(dir)}
 	local := m.Broker()
 	t.Cleanup(func() {
 		if _, err := local.Stop(context.Background()); err != nil {
@@ -137,7 +145,7 @@ func (m *Mesh) Env() []string {
 // Command returns a meshmail command in this home.
 func (m *Mesh) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(Binary(m.T), args...) //nolint:noctx // tests end their processes themselves
-	cmd.Env = m.Env()
+	cmd.Env, cmd.Dir = m.Env(), m.Dir
 	return cmd
 }
 

@@ -52,6 +52,18 @@ type Item struct {
 	Thread  string  `json:"thread,omitempty"`
 	Outcome Outcome `json:"outcome,omitempty"`
 	Part    *Part   `json:"part,omitempty"`
+
+	Attachments []Attachment `json:"attachments,omitempty"`
+}
+
+// Attachment names an artifact that a message carries.
+type Attachment struct {
+	// ID is the artifact's handle, and so the right to read it.
+	ID   string `json:"id" msgpack:"id"`
+	Name string `json:"name" msgpack:"name"`
+	Size int64  `json:"size" msgpack:"size"`
+	// Hold names the record that keeps the artifact while the message is unread.
+	Hold string `json:"-" msgpack:"hold,omitempty"`
 }
 
 // Part locates an item's text, in bytes, within a message too large for one answer.
@@ -80,6 +92,9 @@ func (it Item) Slice(from, to int) Item {
 		p = *it.Part
 	}
 	p.Start, p.End = p.Start+from, p.Start+to
+	if p.Start > 0 {
+		it.Attachments = nil // they come with the first part
+	}
 	it.ID, it.Text, it.Part = p.id(), it.Text[from:to], &p
 	return it
 }

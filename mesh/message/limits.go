@@ -10,6 +10,13 @@ const (
 	MaxName     = 64
 	MaxText     = 256 << 10
 	MaxMentions = 64
+
+	MaxArtifact     = 64 << 20
+	MaxArtifactName = 200
+	MaxAttachments  = 16
+	// ArtifactQuota is how many bytes of artifacts one agent may keep.
+	ArtifactQuota = 2 << 30
+
 	// MaxTries is how often a request is taken before it becomes a dead letter.
 	MaxTries = 5
 

@@ -34,6 +34,8 @@ type Hook struct {
 	Prompt       string `json:"prompt"`
 	Tool         string `json:"tool_name"`
 	Notification string `json:"notification_type"`
+	// Params is for Relay.
+	Params json.RawMessage `json:"params"`
 }
 
 var events = map[string]string{
@@ -46,22 +48,34 @@ var events = map[string]string{
 	"StopFailure": protocol.Failed,
 }
 
-// notice matches meshmail's own words in a prompt, which a host may have wrapped.
-var notice = regexp.MustCompile(wake.Mark + `(\d+ \w+.* waiting\. |a turn ended early)`)
+// ourPrompt matches meshmail's own words in a prompt, which a host may have wrapped.
+var ourPrompt = regexp.MustCompile(wake.Mark + `(\d+ \w+.* waiting\. |a turn ended early)`)
 
-func (h Hook) call(ctx context.Context, method string, params any) (string, error) {
+func (h Hook) notice(ctx context.Context, method string, params any) (string, error) {
+	var result protocol.Notice
+	err := h.call(ctx, method, params, &result)
+	return result.Text, err
+}
+
+// Relay lets a plugin call a method of its host's sidecar. It returns nothing if that fails.
+func (h Hook) Relay(ctx context.Context, method string) (result json.RawMessage) {
+	ctx, cancel := context.WithTimeout(ctx, 4*hookTimeout)
+	defer cancel()
+	_ = h.call(ctx, method, h.Params, &result)
+	return result
+}
+
+func (h Hook) call(ctx context.Context, method string, params, result any) error {
 	socket := findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
 	if socket == "" {
-		return "", errors.New("this host has no sidecar")
+		return errors.New("this host has no sidecar")
 	}
 	c, err := client.Dial(ctx, socket)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer c.Close()
-	var result protocol.Notice
-	err = c.Do(ctx, method, params, &result)
-	return result.Text, err
+	return c.Do(ctx, method, params, result)
 }
 
 // Report tells the host's sidecar of the event, and returns what the hook
@@ -71,10 +85,10 @@ func (h Hook) Report(ctx context.Context) []byte {
 	if e.Event == "" {
 		return nil
 	}
-	e.Own = strings.Contains(h.Tool, serverName) || h.Tool == "ToolSearch" || notice.MatchString(h.Prompt)
+	e.Own = strings.Contains(h.Tool, serverName) || h.Tool == "ToolSearch" || ourPrompt.MatchString(h.Prompt)
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
-	text, _ := h.call(ctx, protocol.HostEvent, e)
+	text, _ := h.notice(ctx, protocol.HostEvent, e)
 	if text == "" {
 		return nil
 	}
@@ -96,7 +110,7 @@ func (h Hook) Wait(ctx context.Context) string {
 	// Of two waits the later one stands, so a sidecar that moves to another name costs one retry.
 	for giveUp := time.Now().Add(seatWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
 		start := time.Now()
-		text, err := h.call(ctx, protocol.HostWait, protocol.Wait{Session: h.Conversation})
+		text, err := h.notice(ctx, protocol.HostWait, protocol.Wait{Session: h.Conversation})
 		if err == nil {
 			return text
 		}

@@ -28,8 +28,8 @@ func (s *Setup) opencode() error {
 			return err
 		}
 	}
-	settings, _ := json.Marshal(object{"hook": s.argv("hook", "opencode")})
-	plugin := bytes.Replace(opencodePlugin, []byte(`{ hook: ["meshmail", "hook", "opencode"] }`), settings, 1)
+	settings, _ := json.Marshal(object{"hook": s.argv("hook", "opencode"), "trimContext": s.TrimContext})
+	plugin := bytes.Replace(opencodePlugin, []byte(`{ hook: ["meshmail", "hook", "opencode"], trimContext: false }`), settings, 1)
 	s.file(filepath.Join(dir, "plugin", "meshmail.ts"), plugin)
 	s.advise("Start OpenCode again to use it.")
 	return nil

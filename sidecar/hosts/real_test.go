@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshmail/meshmail/framing"
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
 )
@@ -203,4 +204,38 @@ func inspect(t *testing.T) {
 	if mt.Contains(t, out, "mesh_receipts"); regexp.MustCompile(`(?i)\d+ (warning|error)`).MatchString(out) {
 		t.Fatal(out)
 	}
+}
+
+func TestRealOpenCodeKeepsOldOutputOutOfThePrompt(t *testing.T) {
+	output := func(n int) string {
+		return fmt.Sprintf("file %d\n", n) + strings.Repeat("0123456789 abcdefghij\n", 400) + "the end\n"
+	}
+	run := func(flags ...string) (lastRequest int, retrieved string) {
+		m, calls := mt.New(t), 0
+		h := hosttest.New(t, "opencode", func(r hosttest.Request) hosttest.Step {
+			if calls++; calls <= 60 {
+				return hosttest.Step{Own: "bash", Args: map[string]any{"command": fmt.Sprint("cat ", calls), "description": "Reads a file"}}
+			}
+			if calls > 61 {
+				retrieved = r.News
+			} else if lastRequest = len(r.Body); strings.Contains(r.All, "id art_") {
+				return hosttest.Step{Tool: "artifact_retrieve", Args: map[string]any{"id": regexp.MustCompile(`art_\w+`).FindString(r.All), "maxLines": 2000}}
+			}
+			return hosttest.Step{Text: "Done."}
+		})
+		for n := 1; n <= 60; n++ {
+			mt.Must(t, os.WriteFile(filepath.Join(h.Dir, fmt.Sprint(n)), []byte(output(n)), 0o600))
+		}
+		h.Connect(m, flags...)
+		h.Prompt("Read the files.")
+		return lastRequest, retrieved
+	}
+	t.Run("opencode", func(t *testing.T) {
+		without, _ := run()
+		with, retrieved := run("--trim-context")
+		if t.Logf("the last request had %d bytes, and %d without the option", with, without); with*10 > without*4 {
+			t.Error("that is less than 60% fewer")
+		}
+		mt.Contains(t, retrieved, framing.Body(strings.TrimSuffix(output(1), "\n")))
+	})
 }

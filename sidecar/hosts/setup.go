@@ -35,6 +35,8 @@ type Setup struct {
 	Program string
 	Home    sidecar.Home
 	Flags   []string
+	// TrimContext has OpenCode pack large tool output and stub old output.
+	TrimContext bool
 	// Out is told of each change.
 	Out io.Writer
 

@@ -23,6 +23,8 @@ const (
 	InboxWake      = "inbox/wake"
 	RequestsCancel = "requests/cancel"
 	HostEvent      = "host/event"
+	ContextPack    = "context/pack"
+	ContextEnforce = "context/enforce"
 	HostWait       = "host/wait"
 )
 
@@ -138,6 +140,26 @@ type Wait struct {
 // Notice is the result of HostEvent and HostWait: words for the model, or none.
 type Notice struct {
 	Text string `json:"text"`
+}
+
+// Pack is the parameters of ContextPack.
+type Pack struct {
+	ToolName   string `json:"toolName" max:"150"`
+	ToolCallID string `json:"toolCallId" max:"1000"`
+	Text       string `json:"text"`
+}
+
+// PackResult is the result of ContextPack.
+type PackResult struct {
+	ID   string `json:"id"`
+	Text string `json:"text"`
+}
+
+// Enforce is the parameters of ContextEnforce. Settings is a stub.Settings, and the result a stub.Result.
+type Enforce struct {
+	Messages  json.RawMessage `json:"messages"`
+	Settings  json.RawMessage `json:"settings,omitempty"`
+	TurnIndex int             `json:"turnIndex,omitempty" min:"0"`
 }
 
 // CancelRole is the parameters of RequestsCancel.

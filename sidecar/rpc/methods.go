@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/framing/stub"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/tools"
@@ -25,6 +26,8 @@ var methods = map[string]method{
 	protocol.RequestsCancel: closed(protocol.RequestsCancel, (*connection).cancelRole),
 	protocol.HostEvent:      closed(protocol.HostEvent, (*connection).event),
 	protocol.HostWait:       closed(protocol.HostWait, (*connection).wait),
+	protocol.ContextPack:    closed(protocol.ContextPack, (*connection).pack),
+	protocol.ContextEnforce: closed(protocol.ContextEnforce, (*connection).enforce),
 }
 
 // closed checks a method's parameters as a tool's arguments are checked.
@@ -119,4 +122,13 @@ func (c *connection) event(p protocol.Event) (protocol.Notice, error) {
 func (c *connection) wait(p protocol.Wait) (protocol.Notice, error) {
 	text := c.host.For(c.ctx, p.Session).Wait(c.listening)
 	return protocol.Notice{Text: text}, c.ctx.Err()
+}
+
+func (c *connection) pack(p protocol.Pack) (protocol.PackResult, error) {
+	id, text, err := c.Pack(c.ctx, p.ToolName, p.ToolCallID, p.Text)
+	return protocol.PackResult{ID: id, Text: text}, err
+}
+
+func (c *connection) enforce(p protocol.Enforce) (stub.Result, error) {
+	return c.Enforce(c.ctx, p.Messages, p.Settings, p.TurnIndex)
 }

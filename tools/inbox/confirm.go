@@ -28,6 +28,7 @@ func (in *Inbox) Ack(ctx context.Context, ids []string) ([]string, error) {
 	acked := make([]string, 0, len(ids))
 	receipts := map[string][]string{}
 	var seen []*request
+	var attached []message.Attachment
 	in.locked(func() {
 		for i, ref := range refs {
 			id := ref.ID()
@@ -48,6 +49,7 @@ func (in *Inbox) Ack(ctx context.Context, ids []string) ([]string, error) {
 			case finished && e.Kind == message.DM:
 				receipts[e.From] = append(receipts[e.From], e.ID)
 				in.untilTrim--
+				attached = append(attached, e.Attachments...)
 			}
 		}
 		in.evict((*entry).cleared)
@@ -59,6 +61,7 @@ func (in *Inbox) Ack(ctx context.Context, ids []string) ([]string, error) {
 	for sender, read := range receipts {
 		in.conn.Receipt(sender, mesh.Read, read)
 	}
+	in.conn.Unhold(attached)
 	for _, req := range seen {
 		if err := req.claim.Confirm(ctx); err != nil {
 			req.check()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/artifact"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
 	"github.com/meshmail/meshmail/tools/inbox"
@@ -16,8 +17,11 @@ import (
 
 // Agent is what all sessions under one name share.
 type Agent struct {
-	Conn  *mesh.Conn
-	Inbox *inbox.Inbox
+	Conn      *mesh.Conn
+	Inbox     *inbox.Inbox
+	Artifacts *artifact.Store
+	// Dir is the folder whose files artifact_put may read, but for those in Private.
+	Dir, Private string
 	// Budget is the default size of an answer.
 	Budget int
 	// Host returns the fields of a pulse that only the agent's host knows.
@@ -94,6 +98,14 @@ var Registry = tools.Registry[Session]{
 		Name: "mesh_receipts", Title: "Check sent mail", ReadOnly: true,
 		Description: "See whether what you sent is stored, claimed, read, replied, failed, cancelled or expired, and since when.",
 	}, Session.receipts),
+	tools.Define(tools.Spec{
+		Name: "artifact_put", Title: "Store an artifact",
+		Description: `Store a text or a file and get its id. Send the id in attachments, or give {"$artifact": id} as a message's text.`,
+	}, Session.put),
+	tools.Define(tools.Spec{
+		Name: "artifact_retrieve", Title: "Read an artifact", ReadOnly: true,
+		Description: "Read or search a piece of an artifact. The answer says how to get the next piece.",
+	}, Session.retrieve),
 }
 
 // Leased is the part of a tool's data that lists what it showed, and so leased.

@@ -16,12 +16,16 @@ import (
 
 // content is the arguments that every sending tool has.
 type content struct {
-	Text string `json:"text"`
-	Key  string `json:"key,omitempty" max:"256" jsonschema:"makes a retry safe: the same key within an hour sends nothing new"`
+	Text        string   `json:"text" ref:"262144"`
+	Attachments []string `json:"attachments,omitempty" max:"16" jsonschema:"artifact ids"`
+	Key         string   `json:"key,omitempty" max:"256" jsonschema:"a repeat of a key within an hour sends nothing"`
 }
 
-func (c content) draft(kind message.Kind, to string) mesh.Draft {
-	return mesh.Draft{Kind: kind, To: to, Text: c.Text, Key: c.Key}
+// fill completes a draft with the content.
+func (s Session) fill(ctx context.Context, d *mesh.Draft, c content) (err error) {
+	d.Text, d.Key = c.Text, c.Key
+	d.Attachments, err = s.Artifacts.Attach(ctx, c.Attachments)
+	return err
 }
 
 // sentData has Leased only if the tool waited for a reply.
@@ -38,9 +42,7 @@ type dmArgs struct {
 }
 
 func (s Session) dm(ctx context.Context, args dmArgs) (tools.Result, error) {
-	d := args.draft(message.DM, args.To)
-	d.Quiet = args.Quiet
-	return s.deliver(ctx, "agent", d, args.WaitSeconds)
+	return s.deliver(ctx, "agent", mesh.Draft{Kind: message.DM, To: args.To, Quiet: args.Quiet}, args.content, args.WaitSeconds)
 }
 
 type anycastArgs struct {
@@ -51,9 +53,8 @@ type anycastArgs struct {
 }
 
 func (s Session) anycast(ctx context.Context, args anycastArgs) (tools.Result, error) {
-	d := args.draft(message.Anycast, args.Role)
-	d.Expires = seconds(args.ExpiresSeconds)
-	return s.deliver(ctx, "role", d, args.WaitSeconds)
+	d := mesh.Draft{Kind: message.Anycast, To: args.Role, Expires: seconds(args.ExpiresSeconds)}
+	return s.deliver(ctx, "role", d, args.content, args.WaitSeconds)
 }
 
 type sendArgs struct {
@@ -63,15 +64,18 @@ type sendArgs struct {
 }
 
 func (s Session) send(ctx context.Context, args sendArgs) (_ tools.Result, err error) {
-	d := args.draft(message.Channel, args.Channel)
+	d := mesh.Draft{Kind: message.Channel, To: args.Channel}
 	if d.Mentions, err = message.ParseNames("agent", args.Mentions); err != nil {
 		return tools.Result{}, err
 	}
-	return s.deliver(ctx, "channel", d, 0)
+	return s.deliver(ctx, "channel", d, args.content, 0)
 }
 
-func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, waitSeconds float64) (_ tools.Result, err error) {
+func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, c content, waitSeconds float64) (_ tools.Result, err error) {
 	if d.To, err = message.ParseName(what, d.To); err != nil {
+		return tools.Result{}, err
+	}
+	if err := s.fill(ctx, &d, c); err != nil {
 		return tools.Result{}, err
 	}
 	sent, err := s.Conn.Send(ctx, d)
@@ -132,8 +136,10 @@ func (s Session) reply(ctx context.Context, args replyArgs) (tools.Result, error
 	if err != nil {
 		return tools.Result{}, err
 	}
-	d := args.draft("", "")
-	d.Outcome, d.Quiet = args.Outcome, args.Quiet
+	d := mesh.Draft{Outcome: args.Outcome, Quiet: args.Quiet}
+	if err := s.fill(ctx, &d, args.content); err != nil {
+		return tools.Result{}, err
+	}
 	sent, err := s.Conn.Reply(ctx, to, d)
 	if to.Kind == message.Anycast && (err == nil || errors.Is(err, message.Conflict)) {
 		s.Inbox.Forget(to.ID)

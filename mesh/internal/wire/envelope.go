@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/vmihailenco/msgpack/v5"
 
@@ -61,6 +63,8 @@ type Envelope struct {
 	Quiet    bool            `msgpack:"quiet,omitempty"`
 	// Expires is how long after it was stored a request may still be claimed.
 	Expires time.Duration `msgpack:"expires,omitempty"`
+
+	Attachments []message.Attachment `msgpack:"attachments,omitempty"`
 }
 
 var outcomes = []message.Outcome{"", message.Done, message.Failed, message.Cancelled, message.Expired, message.Dead}
@@ -77,8 +81,16 @@ func Open(data []byte, sender string) (Envelope, error) {
 		return Envelope{}, fmt.Errorf("sent by %s in another's name", message.Quote(sender))
 	case !optionalID(e.ReplyTo) || !optionalID(e.Thread) || !slices.Contains(outcomes, e.Outcome):
 		return Envelope{}, errors.New("malformed reply fields")
+	case len(e.Attachments) > message.MaxAttachments || slices.ContainsFunc(e.Attachments, malformed):
+		return Envelope{}, errors.New("malformed attachments")
 	}
 	return e, message.CheckText(e.Text)
+}
+
+var handle, hold = regexp.MustCompile(`^art_[a-z0-9_-]+$`), regexp.MustCompile(`^([\w-]+\.\w+\.\w+)?$`)
+
+func malformed(a message.Attachment) bool {
+	return len(a.ID)+len(a.Hold) > 256 || !handle.MatchString(a.ID) || !hold.MatchString(a.Hold) || len(a.Name) > message.MaxArtifactName || !utf8.ValidString(a.Name)
 }
 
 func optionalID(id string) bool {

@@ -22,6 +22,9 @@ func MailStream(agent string) string { return "MAIL_" + agent }
 // LogStream holds an agent's copies, keys, deadlines and receipts.
 func LogStream(agent string) string { return "LOG_" + agent }
 
+// FileStream holds an agent's artifacts.
+func FileStream(agent string) string { return "FILES_" + agent }
+
 // RoleStream holds a role's open requests and dead letters.
 func RoleStream(role string) string { return "ROLE_" + role }
 
@@ -85,5 +88,13 @@ func AgentStreams(agent string, limit int, keep time.Duration) []jetstream.Strea
 func RoleQueue(role string) jetstream.StreamConfig {
 	s := queue(RoleStream(role), message.DefaultMailbox, Ask(role, "*"), DeadLetter(role, "*"))
 	s.RePublish.Source, s.RePublish.Destination, s.RePublish.HeadersOnly = Ask(role, ">"), Live(Ask(role, ">")), true
+	return s
+}
+
+// Files returns the stream of an agent's artifacts. Its sidecar keeps the quota in
+// bytes, since the broker would reserve a MaxBytes in full for every agent.
+func Files(agent string) jetstream.StreamConfig {
+	s := stream(FileStream(agent), Piece(agent, "*", "*"), Hold(agent+".*.*", "*"), Packed(agent, "*"))
+	s.Discard, s.MaxMsgs, s.MaxMsgsPerSubject = jetstream.DiscardNew, 1_000_000, 1
 	return s
 }

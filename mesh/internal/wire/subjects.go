@@ -57,6 +57,8 @@ const (
 	AgentEntry   = "agent"
 	RoleEntry    = "role"
 	ChannelEntry = "channel"
+	// FilesEntry says that an agent has a stream for artifacts.
+	FilesEntry = "files"
 )
 
 // Entry says that an agent, role or channel exists. An agent's entry is its card.
@@ -77,6 +79,15 @@ func Due(agent string) string { return Prefix + "log." + agent + ".due" }
 // Receipt tells a sender what a reader did with its mail.
 func Receipt(to, from string) string { return Prefix + "log." + to + ".receipt." + from }
 
+// Piece is one piece of an artifact. Any member can read it, so it is sealed.
+func Piece(owner, id, piece string) string { return Prefix + "file." + owner + "." + id + "." + piece }
+
+// Hold keeps an artifact for a message's reader. key is the owner, the artifact and a token, with dots between.
+func Hold(key, by string) string { return Prefix + "hold." + key + "." + by }
+
+// Packed remembers which artifact holds a tool call's output. Only its owner can read it.
+func Packed(owner, call string) string { return Prefix + "packed." + owner + "." + call }
+
 // Live is where the broker repeats a subject's messages once they are stored.
 // It will not repeat under Prefix, but "$JS." alone keeps forgeries out.
 func Live(subject string) string { return "$JS.MM." + strings.TrimPrefix(subject, Prefix) }
@@ -92,6 +103,9 @@ func Here(agent string) string { return "MM.here." + agent }
 
 // Ping asks a running agent how it is.
 func Ping(agent string) string { return "MM.ping." + agent }
+
+// Putting is listened on for as long as an artifact is being stored.
+func Putting(owner, id string) string { return "MM.putting." + owner + "." + id }
 
 // Replies is the prefix of an agent's reply subjects.
 func Replies(agent string) string { return "_IN." + agent }

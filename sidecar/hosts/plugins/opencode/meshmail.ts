@@ -3,9 +3,15 @@
 import { type ChildProcess, execFile } from "node:child_process";
 import type { Plugin } from "@opencode-ai/plugin";
 
-const settings: { hook: string[] } = { hook: ["meshmail", "hook", "opencode"] };
+const settings: { hook: string[]; trimContext: boolean } = { hook: ["meshmail", "hook", "opencode"], trimContext: false };
 
 const WAKE_STATUS = 2;
+// Shorter output is not worth a stub.
+const MIN_CHARS = 1200;
+// Stubbing so many messages at a time leaves the provider's prompt cache valid in between.
+const BATCH = 16;
+
+type ChatMessage = { role: string; tool_call_id?: string; content?: string };
 
 /** Runs the hook command. It never rejects: no fault of the mesh may break a turn. */
 function runHook(flags: string[], input: object, started?: (child: ChildProcess) => void): Promise<string> {
@@ -22,6 +28,7 @@ function runHook(flags: string[], input: object, started?: (child: ChildProcess)
 export const Meshmail: Plugin = ({ client, directory }) => {
   let current = "";
   let failed = false;
+  let mayRetrieve = true;
   let waiter: ChildProcess | undefined;
   let last: { agent?: string; model?: { providerID: string; modelID: string } } = {};
   const subagents = new Set<string>();
@@ -31,6 +38,12 @@ export const Meshmail: Plugin = ({ client, directory }) => {
     const answer = await runHook([], { hook_event_name: event, session_id: session, cwd: directory, ...more });
     if (!answer) return "";
     return (JSON.parse(answer) as { hookSpecificOutput: { additionalContext: string } }).hookSpecificOutput.additionalContext;
+  }
+
+  /** Calls a method of the sidecar. On any failure the conversation stays as it is. */
+  async function relay<T>(method: string, params: object): Promise<T | undefined> {
+    const answer = await runHook(["--relay", method], { session_id: current, cwd: directory, params });
+    return answer ? (JSON.parse(answer) as T) : undefined;
   }
 
   async function wake(text: string): Promise<void> {
@@ -57,6 +70,7 @@ export const Meshmail: Plugin = ({ client, directory }) => {
       const rules = config as { permission?: string | Record<string, unknown> };
       const given = typeof rules.permission === "string" ? { "*": rules.permission } : rules.permission;
       rules.permission = { ...given, "meshmail_*": given?.["meshmail_*"] ?? "allow" };
+      mayRetrieve = rules.permission["meshmail_*"] !== "deny" && rules.permission["meshmail_artifact_retrieve"] !== "deny";
       return Promise.resolve();
     },
     "chat.message": async (input, output) => {
@@ -69,7 +83,35 @@ export const Meshmail: Plugin = ({ client, directory }) => {
     "tool.execute.after": async (input, output) => {
       const notice = await report("PostToolUse", input.sessionID, { tool_name: input.tool });
       // An MCP tool's result has no such text. Its notice is given again at the turn's end.
-      if (notice && typeof output.output === "string") output.output += `\n\n${notice}`;
+      if (typeof output.output !== "string") return;
+      if (notice) output.output += `\n\n${notice}`;
+      if (settings.trimContext && output.output.length >= MIN_CHARS) {
+        const packed = await relay<{ text: string }>("context/pack", { toolName: input.tool, toolCallId: input.callID, text: output.output });
+        output.output = packed?.text ?? output.output;
+      }
+    },
+    "experimental.chat.messages.transform": async (_input, output) => {
+      if (!settings.trimContext) return;
+      const messages: ChatMessage[] = [];
+      const setters = new Map<number, (text: string) => void>();
+      for (const { info, parts } of output.messages) {
+        messages.push({ role: info.role });
+        parts.forEach((part, i) => {
+          if (part.type !== "tool" || part.state.status !== "completed") return;
+          const state = part.state;
+          setters.set(messages.length, (text) => (parts[i] = { ...part, state: { ...state, output: text } }));
+          messages.push({ role: "tool", tool_call_id: part.callID, content: state.output });
+        });
+      }
+      // A subagent may not have meshmail's tools, and a stub would then lead nowhere.
+      const retrievalToolAvailable = mayRetrieve && !subagents.has(output.messages[0]?.info.sessionID ?? "");
+      const result = await relay<{ messages: ChatMessage[] }>("context/enforce", {
+        messages,
+        settings: { enabled: true, retrievalToolAvailable, batch: BATCH, minChars: MIN_CHARS },
+      });
+      result?.messages.forEach((message, i) => {
+        if (message.content !== undefined && message.content !== messages[i]?.content) setters.get(i)?.(message.content);
+      });
     },
     event: async ({ event }) => {
       if ((event.type as string) === "permission.asked") await report("PermissionRequest", current);

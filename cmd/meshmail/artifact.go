@@ -1,0 +1,134 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar"
+)
+
+func artifactCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "artifact", Short: "Store and fetch large content by its id", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return errors.New("say put or get") },
+	}
+	cmd.AddCommand(artifactPutCommand(s), artifactGetCommand(s))
+	return cmd
+}
+
+// withArtifacts streams straight to and from the broker, past any running sidecar.
+func (s *settings) withArtifacts(cmd *cobra.Command, do func(*artifact.Store) error) error {
+	car, err := sidecar.Alone(cmd.Context(), s.Config)
+	if err != nil {
+		return err
+	}
+	defer car.Close()
+	return do(car.Artifacts)
+}
+
+func putPath(cmd *cobra.Command, store *artifact.Store, name, path string) (artifact.Info, error) {
+	if path == "-" {
+		return store.PutFile(cmd.Context(), name, os.Stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return artifact.Info{}, err
+	}
+	defer func() { _ = file.Close() }()
+	return store.PutFile(cmd.Context(), name, file)
+}
+
+// attach stores files, and returns their ids in order with those that are ids already.
+func (s *settings) attach(cmd *cobra.Command, paths []string) (ids []string, err error) {
+	if len(paths) > message.MaxAttachments {
+		return nil, message.TooLarge.Errorf("a message carries at most %d attachments", message.MaxAttachments)
+	}
+	err = s.withArtifacts(cmd, func(store *artifact.Store) (err error) {
+		for _, path := range paths {
+			info := artifact.Info{ID: path}
+			if !artifact.IsID(path) {
+				if info, err = putPath(cmd, store, "", path); err != nil {
+					return err
+				}
+			}
+			ids = append(ids, info.ID)
+		}
+		return nil
+	})
+	return ids, err
+}
+
+func artifactPutCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "put FILE", Short: "Store a file, or with - standard input, and print its id", Args: takes(1, 1),
+		Example:           "  git diff | meshmail artifact put - --name changes.diff",
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	}
+	name := cmd.Flags().String("name", "", "the `NAME` that readers see (default: the file's)")
+	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
+		return s.withArtifacts(cmd, func(store *artifact.Store) error {
+			info, err := putPath(cmd, store, *name, args[0])
+			if err != nil {
+				return err
+			}
+			return s.print(cmd, info.ID, info)
+		})
+	})
+	return s.prints(cmd)
+}
+
+func artifactGetCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "get ID", Short: "Write an artifact out, checked against its digest", Args: takes(1, 1),
+		Long:    "Write an artifact to a file or a pipe, byte for byte. On a terminal it is indented and made harmless.",
+		Example: "  meshmail artifact get art_alice_… --output build.log",
+	}
+	output := cmd.Flags().StringP("output", "o", "", "write `FILE`, and only if the whole is sound")
+	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
+		return s.withArtifacts(cmd, func(store *artifact.Store) error {
+			r, err := store.Open(cmd.Context(), args[0])
+			switch {
+			case err != nil:
+				return err
+			case *output != "":
+				return save(r, *output)
+			case term.IsTerminal(int(os.Stdout.Fd())):
+				var text strings.Builder
+				if _, err := r.WriteTo(&text); err != nil {
+					return err
+				}
+				return s.print(cmd, framing.Body(text.String()), nil)
+			}
+			_, err = r.WriteTo(cmd.OutOrStdout())
+			return err
+		})
+	})
+	return cmd
+}
+
+func save(content io.WriterTo, path string) error {
+	// Renaming over a device or a link would replace it.
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; redirect standard output to it instead", path)
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o666), renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := content.WriteTo(file); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}

@@ -20,7 +20,8 @@ func connectCommand(s *settings) *cobra.Command {
 		Use: "connect HOST", Short: "Give an agent host its mailbox and tools, and wake it when mail comes",
 		Long: `Register meshmail with an agent host, for all your projects, and show each change.
 HOST is one of: ` + strings.Join(hosts.Names(), ", ") + `. The host's agents get the
---role, --join, --space, --budget, --claims and --as given here. Run it again to change them.`,
+settings given here, such as --role, --join and --space. Run it again to change them.
+With --as, only one window at a time can have the tools.`,
 		Example: `  meshmail connect claude
   meshmail connect codex --role reviewer --join general`,
 	})
@@ -54,6 +55,7 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 		for _, flag := range [][2]string{
 			{"as", s.Agent}, {"space", s.Space}, {"role", strings.Join(s.Roles, ",")}, {"join", strings.Join(s.Join, ",")},
 			{"budget", strconv.Itoa(s.Budget)}, {"claims", strconv.Itoa(s.Claims)},
+			{"mailbox-limit", strconv.Itoa(s.Limits.Mailbox)}, {"keep", s.Limits.Keep.String()},
 		} {
 			if cmd.Flags().Changed(flag[0]) {
 				setup.Flags = append(setup.Flags, "--"+flag[0]+"="+flag[1])

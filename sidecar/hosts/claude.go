@@ -14,7 +14,7 @@ func (s *Setup) claude() error {
 	defer s.advise("Start Claude Code again to use it.")
 	return s.editJSON(filepath.Join(s.dir("CLAUDE_CONFIG_DIR", ".claude"), "settings.json"), func(doc *settings) {
 		const rule = "mcp__" + serverName
-		doc.element([]string{"permissions", "allow"}, `"`+rule+`"`, rule)
+		doc.element([]string{"permissions", "allow"}, matching(`^"`+rule+`"$`), rule)
 		s.setHooks(doc, "claude", 5,
 			hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"}, hook{event: "PostToolUse"}, hook{event: "PermissionRequest"},
 			hook{event: "Notification"}, hook{event: "Stop"}, hook{event: "StopFailure"},

@@ -51,6 +51,8 @@ var events = map[string]string{
 // ourPrompt matches meshmail's own words in a prompt, which a host may have wrapped.
 var ourPrompt = regexp.MustCompile(wake.Mark + `(\d+ \w+.* waiting\. |a turn ended early)`)
 
+var errUnsure = errors.New("several sidecars could be this conversation's")
+
 func (h Hook) notice(ctx context.Context, method string, params any) (string, error) {
 	var result protocol.Notice
 	err := h.call(ctx, method, params, &result)
@@ -66,7 +68,10 @@ func (h Hook) Relay(ctx context.Context, method string) (result json.RawMessage)
 }
 
 func (h Hook) call(ctx context.Context, method string, params, result any) error {
-	socket := findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
+	socket, unsure := findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
+	if unsure {
+		return errUnsure
+	}
 	if socket == "" {
 		return errors.New("this host has no sidecar")
 	}
@@ -88,7 +93,11 @@ func (h Hook) Report(ctx context.Context) []byte {
 	e.Own = strings.Contains(h.Tool, serverName) || h.Tool == "ToolSearch" || ourPrompt.MatchString(h.Prompt)
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
-	text, _ := h.notice(ctx, protocol.HostEvent, e)
+	text, err := h.notice(ctx, protocol.HostEvent, e)
+	if errors.Is(err, errUnsure) && e.Event == protocol.Prompted {
+		// A tool call reaches the right sidecar, and carries the conversation's id.
+		text = wake.Mark + "call mesh_status once, to learn your name and be woken by mail."
+	}
 	if text == "" {
 		return nil
 	}

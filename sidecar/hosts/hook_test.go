@@ -9,6 +9,7 @@ import (
 	"time"
 
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
@@ -148,4 +149,32 @@ func TestHookNeverFailsItsHost(t *testing.T) {
 	mt.Must(t, host.Cmd.Process.Kill())
 	host.Close()
 	quiet(stop)
+}
+
+func TestCodexWindowsResumedInTheOtherOrderKeepTheirNames(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	status := func(host *mt.MCP, thread string) string {
+		host.Request("tools/call", client.Args{"name": "mesh_status", "_meta": client.Args{"threadId": thread}})
+		return host.Line()
+	}
+	a, b := m.StartMCP("codex-mcp-client"), m.StartMCP("codex-mcp-client")
+	mt.Contains(t, report(m, "codex", "UserPromptSubmit", "a", ""), "call mesh_status")
+	mt.Contains(t, status(a, "a")+status(b, "b"), "You are codex in", "You are codex-2 in")
+	a.Close()
+	b.Close()
+	b, a = m.StartMCP("codex-mcp-client"), m.StartMCP("codex-mcp-client")
+	mt.Contains(t, status(a, "a"), "You are codex in")
+	mt.Contains(t, status(b, "b"), "You are codex-2 in")
+}
+
+func TestReminderOutlivesTheHost(t *testing.T) {
+	m, alice, host := claudeWindow(t)
+	report(m, "claude", "UserPromptSubmit", "c", "")
+	id := alice.DM("claude", "x")
+	host.Call("mesh_inbox", nil)
+	report(m, "claude", "StopFailure", "c", "")
+	host.Close()
+	host = m.StartMCP("claude-code")
+	mt.Contains(t, host.Instructions+host.Call("mesh_inbox", nil), "a note for you", "by its id: "+id)
 }

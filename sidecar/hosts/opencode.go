@@ -23,7 +23,12 @@ func (s *Setup) opencode() error {
 	}
 	for _, name := range names {
 		if err := s.editJSON(filepath.Join(dir, name), func(doc *settings) {
-			doc.member([]string{"mcp", serverName}, object{"type": "local", "command": s.server()})
+			if !s.Connect {
+				doc.member([]string{"mcp", serverName}, nil)
+				return
+			}
+			doc.member([]string{"mcp", serverName, "type"}, "local")
+			doc.member([]string{"mcp", serverName, "command"}, s.server())
 		}); err != nil {
 			return err
 		}

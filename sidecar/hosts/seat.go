@@ -17,6 +17,8 @@ import (
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/client"
+	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/sidecar/wake"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
@@ -39,37 +41,63 @@ type Seat struct {
 	session meshtools.Session
 	window  window
 	codex   sync.Once
+	// used says that the model has acted under the name.
+	used bool
 }
 
 // TakeSeat starts a sidecar for the MCP client of that name. Unless cfg names
 // the agent, it takes the host's name with the lowest free number. alive is
 // called whenever a hook shows that the host is.
-func TakeSeat(ctx context.Context, cfg sidecar.Config, client string, alive func(context.Context)) (*Seat, error) {
-	host, _, _ := strings.Cut(message.MakeName(client, 32), "-")
+func TakeSeat(ctx context.Context, cfg sidecar.Config, clientName string, alive func(context.Context)) (*Seat, error) {
+	host, _, _ := strings.Cut(message.MakeName(clientName, 32), "-")
 	s := &Seat{cfg: cfg, host: cmp.Or(host, "agent"), alive: alive, named: cfg.Agent != ""}
 	s.cfg.Route = s.route
 	s.life, s.end = context.WithCancel(context.Background())
 	s.window = newWindow(cfg.Home)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.sitAnywhere(ctx); err != nil {
+		return nil, err
+	}
+	if s.host == "claude" {
+		s.bind(ctx, os.Getenv("CLAUDE_CODE_SESSION_ID"))
+	}
+	s.background.Go(func() { sweep(cfg.Home) })
+	return s, nil
+}
+
+// sitAnywhere takes the lowest free name. It needs mu.
+func (s *Seat) sitAnywhere(ctx context.Context) error {
 	for n := 1; ; n++ {
-		name := cmp.Or(cfg.Agent, s.host)
+		name := cmp.Or(s.cfg.Agent, s.host)
 		if n > 1 {
 			name += "-" + strconv.Itoa(n)
 		}
-		err := s.sit(ctx, name)
-		if _, held := errors.AsType[*sidecar.HeldError](err); held && !s.named {
-			continue
-		} else if err != nil {
-			return nil, err
+		if err := s.sit(ctx, name); s.named || !errors.Is(err, message.Conflict) {
+			return err
 		}
-		if s.host == "claude" {
-			s.bind(ctx, os.Getenv("CLAUDE_CODE_SESSION_ID"))
-		}
-		s.background.Go(func() { sweep(cfg.Home) })
-		return s, nil
 	}
 }
+
+// reclaim takes a conversation's earlier name, even from a window that has only just happened to take it. It needs mu.
+func (s *Seat) reclaim(ctx context.Context, name string) error {
+	err := s.sit(ctx, name)
+	held, ok := errors.AsType[*sidecar.HeldError](err)
+	if !ok {
+		return err
+	}
+	ask, cancel := context.WithTimeout(ctx, hookTimeout/2)
+	defer cancel()
+	if c, err := client.Dial(ask, held.Socket); err == nil {
+		_ = c.Do(ask, protocol.HostEvent, protocol.Event{Event: protocol.Vacate}, nil)
+		c.Close()
+	}
+	time.Sleep(2 * linger)
+	return s.sit(ctx, name)
+}
+
+// linger lets a sidecar that is being left answer the call that caused the move.
+const linger = 50 * time.Millisecond
 
 // sit moves the seat to a name. It needs mu.
 func (s *Seat) sit(ctx context.Context, name string) error {
@@ -81,11 +109,7 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 	}
 	if old, session := s.car, s.session; old != nil {
 		s.background.Go(func() {
-			// The hook that caused the move is being answered by the old sidecar.
-			select {
-			case <-time.After(200 * time.Millisecond):
-			case <-s.life.Done():
-			}
+			time.Sleep(linger)
 			leave(old, session)
 			old.Waking.Dismiss()
 		})
@@ -98,6 +122,9 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 
 func leave(car *sidecar.Sidecar, session meshtools.Session) {
 	session.Reader.Close(context.Background())
+	if reminder := car.Waking.Unfinished(); reminder != "" {
+		car.Inbox.Note(reminder)
+	}
 	car.Close()
 }
 
@@ -110,7 +137,11 @@ func (s *Seat) announce() {
 // identity needs mu.
 func (s *Seat) identity() string {
 	text := fmt.Sprintf("You are %s in space %s.", s.car.Conn.Agent(), s.cfg.Space)
-	if unread := wake.Describe(s.car.Inbox.Glance().Unread); unread != "" {
+	state := s.car.Inbox.Glance()
+	if len(state.Notes) > 0 {
+		text += " mesh_inbox has a note for you."
+	}
+	if unread := wake.Describe(state.Unread); unread != "" {
 		text += " Already waiting under that name: " + unread + "."
 	}
 	return text
@@ -127,6 +158,7 @@ func (s *Seat) Instructions() string {
 func (s *Seat) Session(ctx context.Context, conversation string) meshtools.Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.used = true
 	s.bind(ctx, conversation)
 	return s.session
 }
@@ -145,10 +177,17 @@ func (s *Seat) waking() *wake.Host {
 	return s.car.Waking
 }
 
-func (s *Seat) route(ctx context.Context, conversation string) *wake.Host {
-	s.alive(ctx)
-	s.Session(ctx, conversation)
-	return s.waking()
+func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
+	if e.Event != protocol.Vacate {
+		s.alive(ctx)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.Event == protocol.Vacate && !s.used && !s.named && s.window.Conversation == "" && s.life.Err() == nil {
+		_ = s.sitAnywhere(ctx) // or the asker is told that the name is in use
+	}
+	s.bind(ctx, e.Session)
+	return s.car.Waking
 }
 
 // bind ties the seat to a conversation, under the name that it had before if that is free. It needs mu.
@@ -160,11 +199,14 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 	record := conversationFile(s.cfg.Home, s.cfg.Space, conversation)
 	had, _ := os.ReadFile(record)
 	if name := string(had); message.ValidName(name) && !s.named && name != s.car.Conn.Agent() {
-		if err := s.sit(ctx, name); err != nil {
+		if err := s.reclaim(ctx, name); err != nil {
 			s.car.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, s.identity()))
 		}
 	}
-	if err := writePrivate(record, []byte(s.car.Conn.Agent())); err != nil {
+	if len(had) == 0 || s.named {
+		had = []byte(s.car.Conn.Agent())
+	}
+	if err := writePrivate(record, had); err != nil {
 		s.cfg.Log.Warn("this conversation will not get its name back", "err", err)
 	}
 	s.announce()

@@ -30,6 +30,9 @@ func (s *Setup) editJSON(path string, change func(*settings)) error {
 		if len(bytes.TrimSpace(old)) == 0 {
 			old = []byte("{}\n")
 		}
+		if !bytes.HasSuffix(old, []byte("\n")) {
+			old = append(old, '\n') // which a last comment needs
+		}
 		root, err := hujson.Parse(old)
 		if err != nil {
 			return nil, nil, err
@@ -64,8 +67,8 @@ func (d *settings) member(path []string, value any) {
 	})
 }
 
-// element sets the one element that holds mark in the list at a path.
-func (d *settings) element(path []string, mark string, value any) {
+// element sets the one element that is ours in the list at a path.
+func (d *settings) element(path []string, ours func(hujson.Value) bool, value any) {
 	d.within(&d.root, path, 0, func(obj *hujson.Object, at int) {
 		if last := len(path) - 1; at < 0 {
 			if d.connect {
@@ -79,15 +82,10 @@ func (d *settings) element(path []string, mark string, value any) {
 			d.err = fmt.Errorf("%s is not a list", strings.Join(path, "."))
 			return
 		}
-		switch i := slices.IndexFunc(list.Elements, func(e hujson.Value) bool { return bytes.Contains(plain(e), []byte(mark)) }); {
+		switch i := slices.IndexFunc(list.Elements, ours); {
 		case !d.connect && i >= 0:
 			d.note("-", path, nil)
-			next := &list.AfterExtra
-			if i+1 < len(list.Elements) {
-				next = &list.Elements[i+1].BeforeExtra
-			}
-			keepComments(list.Elements[i].BeforeExtra, next)
-			if list.Elements = slices.Delete(list.Elements, i, i+1); len(list.Elements) == 0 && blank(list.AfterExtra) {
+			if removeElement(list, i); len(list.Elements) == 0 && blank(list.AfterExtra) {
 				removeMember(obj, at)
 			}
 		case d.connect && i < 0:
@@ -109,10 +107,12 @@ func (d *settings) within(v *hujson.Value, path []string, depth int, do func(*hu
 		d.err = fmt.Errorf("%s is not an object", cmp.Or(strings.Join(path[:depth], "."), "the file"))
 		return
 	}
-	i := slices.IndexFunc(obj.Members, func(m hujson.ObjectMember) bool {
-		name, _ := m.Name.Value.(hujson.Literal)
-		return name.String() == path[depth]
-	})
+	i := -1
+	for at, m := range obj.Members {
+		if name, _ := m.Name.Value.(hujson.Literal); name.String() == path[depth] {
+			i = at // of repeated keys, hosts read the last
+		}
+	}
 	switch {
 	case depth == len(path)-1:
 		do(obj, i)
@@ -143,6 +143,56 @@ func removeMember(obj *hujson.Object, i int) {
 	}
 	keepComments(obj.Members[i].Name.BeforeExtra, next)
 	obj.Members = slices.Delete(obj.Members, i, i+1)
+}
+
+func removeElement(list *hujson.Array, i int) {
+	next := &list.AfterExtra
+	if i+1 < len(list.Elements) {
+		next = &list.Elements[i+1].BeforeExtra
+	}
+	keepComments(list.Elements[i].BeforeExtra, next)
+	list.Elements = slices.Delete(list.Elements, i, i+1)
+}
+
+// hookGroup sets meshmail's group of hooks at a path. Its hooks are first taken
+// out of any other group, such as one to which the user has added their own.
+func (d *settings) hookGroup(path []string, ours func(hujson.Value) bool, group any) {
+	hooksOf := func(group hujson.Value) *hujson.Array {
+		if v := group.Find("/hooks"); v != nil {
+			if list, ok := v.Value.(*hujson.Array); ok {
+				return list
+			}
+		}
+		return new(hujson.Array)
+	}
+	allOurs := func(group hujson.Value) bool {
+		return ours(group) && !slices.ContainsFunc(hooksOf(group).Elements, func(h hujson.Value) bool { return !ours(h) })
+	}
+	d.within(&d.root, path, 0, func(obj *hujson.Object, at int) {
+		if at < 0 {
+			return
+		}
+		groups, _ := obj.Members[at].Value.Value.(*hujson.Array)
+		for i := len(cmp.Or(groups, new(hujson.Array)).Elements) - 1; i >= 0; i-- {
+			hooks := hooksOf(groups.Elements[i])
+			if !allOurs(groups.Elements[i]) {
+				for j := slices.IndexFunc(hooks.Elements, ours); j >= 0; j = slices.IndexFunc(hooks.Elements, ours) {
+					d.note("-", path, nil)
+					removeElement(hooks, j)
+				}
+			} else if slices.ContainsFunc(groups.Elements[:i], allOurs) {
+				d.note("-", path, nil)
+				removeElement(groups, i)
+			}
+		}
+	})
+	d.element(path, allOurs, group)
+}
+
+// matching returns a test of a value's compact JSON.
+func matching(pattern string) func(hujson.Value) bool {
+	re := regexp.MustCompile(pattern)
+	return func(v hujson.Value) bool { return re.Match(plain(v)) }
 }
 
 // makeRoom returns what goes before a new last entry: the comments that closed its container, and a new line.

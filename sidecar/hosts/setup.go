@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -182,6 +183,7 @@ type hook struct {
 
 // setHooks puts hooks in the form that Claude Code, Codex and Gemini share.
 func (s *Setup) setHooks(doc *settings, host string, timeout int, hooks ...hook) {
+	ours := matching(`(meshmail|` + regexp.QuoteMeta(filepath.Base(s.Program)) + `)'? hook ` + host + ` --home `)
 	groups := map[string][]object{}
 	for _, h := range hooks {
 		// With "|| true" a binary that was moved or removed does not break the host.
@@ -194,6 +196,6 @@ func (s *Setup) setHooks(doc *settings, host string, timeout int, hooks ...hook)
 		groups[h.event] = append(groups[h.event], entry)
 	}
 	for _, event := range slices.Sorted(maps.Keys(groups)) {
-		doc.element([]string{"hooks", event}, " hook "+host+" --home ", object{"hooks": groups[event]})
+		doc.hookGroup([]string{"hooks", event}, ours, object{"hooks": groups[event]})
 	}
 }

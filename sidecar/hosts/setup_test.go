@@ -85,3 +85,17 @@ func TestUnreadableSettingsAreLeftAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestUsersHooksOutliveConnectAndDisconnect(t *testing.T) {
+	path := filepath.Join(fakeHosts(t), settingsFiles["claude"])
+	const ours, theirs = `{"command": "/old/meshmail hook claude --home /x"}`, `{"command": "/x/lint hook claude --home /x"}`
+	put(t, path, `{"hooks": {"Stop": [{"hooks": [`+ours+`, `+theirs+`]}, {"hooks": [`+ours+`]}, {"hooks": [`+ours+`]}]}} // end`)
+	for _, connect := range []bool{true, false} {
+		if _, err := runSetup(t, connect, "claude"); err != nil || !strings.Contains(get(path), theirs) || strings.Contains(get(path), "/old") {
+			t.Fatalf("%v\n%s", err, get(path))
+		}
+	}
+	if strings.Contains(get(path), "meshmail") {
+		t.Fatal(get(path))
+	}
+}

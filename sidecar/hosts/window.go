@@ -1,7 +1,6 @@
 package hosts
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -73,8 +72,9 @@ func writePrivate(path string, data []byte) error {
 func running(pid int) bool { return pid > 0 && syscall.Kill(pid, 0) == nil }
 
 // findWindow returns the socket of the sidecar that serves a hook, or "". With
-// shared, the host's process serves many conversations, each with a sidecar.
-func findWindow(home sidecar.Home, conversation, dir string, shared bool) string {
+// shared, the host's process serves many conversations, each with a sidecar, and
+// unsure says that more than one could be this conversation's.
+func findWindow(home sidecar.Home, conversation, dir string, shared bool) (socket string, unsure bool) {
 	var best window
 	score := func(w window) int {
 		switch {
@@ -94,11 +94,14 @@ func findWindow(home sidecar.Home, conversation, dir string, shared bool) string
 	for _, entry := range entries {
 		var w window
 		data, _ := os.ReadFile(filepath.Join(own, entry.Name()))
-		if json.Unmarshal(data, &w) == nil && score(w) > 0 && cmp.Or(cmp.Compare(score(w), score(best)), w.Since.Compare(best.Since)) > 0 {
+		if json.Unmarshal(data, &w) != nil || score(w) == 0 || score(w) < score(best) {
+			continue
+		}
+		if unsure = shared && score(w) == score(best) && score(w) < 3; score(w) > score(best) || w.Since.After(best.Since) {
 			best = w
 		}
 	}
-	return best.Socket
+	return best.Socket, unsure
 }
 
 // sweep removes the records of hosts that have ended, and of conversations long unused.

@@ -121,11 +121,13 @@ const (
 	Stopping = "stop"
 	Idle     = "idle"
 	Failed   = "fail"
+	// Vacate comes from another window, whose conversation had this sidecar's name before.
+	Vacate = "vacate"
 )
 
 // Event is the parameters of HostEvent.
 type Event struct {
-	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail"`
+	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail,vacate"`
 	// Own says that the prompt was a notice of meshmail's, or the tool one of its tools.
 	Own bool `json:"own,omitempty"`
 	// Session is the host's id for the conversation.

@@ -116,11 +116,11 @@ func (c *connection) cancelRole(p protocol.CancelRole) (meshtools.Cancelled, err
 }
 
 func (c *connection) event(p protocol.Event) (protocol.Notice, error) {
-	return protocol.Notice{Text: c.host.For(c.ctx, p.Session).Event(c.ctx, p)}, nil
+	return protocol.Notice{Text: c.host.For(c.ctx, p).Event(c.ctx, p)}, nil
 }
 
 func (c *connection) wait(p protocol.Wait) (protocol.Notice, error) {
-	text := c.host.For(c.ctx, p.Session).Wait(c.listening)
+	text := c.host.For(c.ctx, protocol.Event{Session: p.Session}).Wait(c.listening)
 	return protocol.Notice{Text: text}, c.ctx.Err()
 }
 

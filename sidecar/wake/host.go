@@ -24,7 +24,7 @@ const (
 const silence = time.Minute
 
 // Route returns the Host that serves a conversation, which need not be the one that was asked.
-type Route func(ctx context.Context, session string) *Host
+type Route func(context.Context, protocol.Event) *Host
 
 // Host follows the turns of an agent's host. It is safe for concurrent use.
 type Host struct {
@@ -55,11 +55,11 @@ func NewHost(source Source, route Route) *Host {
 }
 
 // For returns the Host that serves a conversation.
-func (h *Host) For(ctx context.Context, session string) *Host {
+func (h *Host) For(ctx context.Context, e protocol.Event) *Host {
 	if h.route == nil {
 		return h
 	}
-	return h.route(ctx, session)
+	return h.route(ctx, e)
 }
 
 func (h *Host) change(do func()) {
@@ -91,6 +91,9 @@ func (h *Host) Read(ids []string) {
 
 // Event takes in what the host reports, and returns words for the model if it can be told now.
 func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
+	if e.Event == protocol.Vacate {
+		return ""
+	}
 	look := h.source.Look
 	if e.Event == protocol.Stopping {
 		look = h.source.State // mail may have landed just now
@@ -178,14 +181,28 @@ func (h *Host) give(p *pacer, s inbox.State) protocol.Wake {
 		p.gave(s.Activity)
 		words = append(words, Mark+unread+" waiting. Call mesh_inbox to read.")
 	}
-	if n := len(h.lost); n > 0 {
-		words = append(words, fmt.Sprintf("%sa turn ended early after reading %s, which may be unanswered. mesh_history shows each again by its id: %s.",
-			Mark, framing.Plural(n, "message"), strings.Join(h.lost[max(0, n-20):], ", ")))
+	if len(h.lost) > 0 {
+		words = append(words, Mark+reminder(h.lost))
 	}
 	// The reminder stands again if this turn fails too.
 	h.greeting, h.nudged, h.read, h.lost = "", false, append(h.read, h.lost...), nil
 	text := strings.Join(words, " ") + h.guard.woke(s.Arrivals)
 	return protocol.Wake{Mail: s.Waking.Mail, Mentions: s.Waking.Mentions, Posts: s.Waking.Posts, Text: text}
+}
+
+func reminder(ids []string) string {
+	return fmt.Sprintf("a turn ended early or was interrupted after reading %s, which may be unanswered. mesh_history shows each again by its id: %s.",
+		framing.Plural(len(ids), "message"), strings.Join(ids[max(0, len(ids)-20):], ", "))
+}
+
+// Unfinished returns the reminder that is owed if the host ends now, or "".
+func (h *Host) Unfinished() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.lost) == 0 {
+		return ""
+	}
+	return reminder(h.lost)
 }
 
 // Dismiss ends the Wait in progress.

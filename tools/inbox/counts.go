@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -37,6 +38,8 @@ type State struct {
 	// Holding lists the requests that the agent has claimed.
 	Holding     []string
 	Junk, Newer int
+	// Notes are the warnings that the next read will carry.
+	Notes []string
 	Activity
 }
 
@@ -61,7 +64,7 @@ func (in *Inbox) Look(ctx context.Context) (State, error) {
 func (in *Inbox) Glance() State {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	s := State{Channels: map[string]int{}, Junk: in.position.Junk, Newer: len(in.newer), Activity: in.activity}
+	s := State{Channels: map[string]int{}, Junk: in.position.Junk, Newer: len(in.newer), Activity: in.activity, Notes: slices.Clone(in.position.Notes)}
 	now := time.Now()
 	age := func(t time.Time) {
 		if s.Oldest.IsZero() || t.Before(s.Oldest) {
@@ -112,4 +115,12 @@ func (in *Inbox) Glance() State {
 		s.Channels[name] += ch.live.waiting + ch.replay.waiting
 	}
 	return s
+}
+
+// Note leaves a warning for the next read, in this process or a later one.
+func (in *Inbox) Note(text string) {
+	in.locked(func() {
+		in.position.Note(text)
+		in.edits++
+	})
 }

@@ -35,7 +35,7 @@ func prepareCodex(ctx context.Context, c *call) error {
 	// Flags that are split around the subcommand do not all count.
 	c.spec.Argv = slices.Insert(c.spec.Argv, 1, "exec")
 	c.args("--json", "--skip-git-repo-check", "--ephemeral", "-s", sandbox,
-		"-c", servers, "-c", "web_search=disabled", "-c", "notify=[]", "-c", "approval_policy=never")
+		"-c", servers, "-c", "web_search=disabled", "-c", "notify=[]", "-c", "analytics.enabled=false", "-c", "approval_policy=never")
 	c.option("--model", c.Model)
 	c.args("-")
 	return nil

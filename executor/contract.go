@@ -5,8 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -84,17 +82,6 @@ func (c *call) option(flag, value string) {
 	}
 }
 
-// file writes a private file that lasts as long as the run.
-func (c *call) file(name, text string) (path string, err error) {
-	if c.scratch == "" {
-		if c.scratch, err = os.MkdirTemp("", "meshmail-run-"); err != nil {
-			return "", err
-		}
-	}
-	path = filepath.Join(c.scratch, name)
-	return path, os.WriteFile(path, []byte(text), 0o600)
-}
-
 // toolset names the tools that each policy adds to the one before it.
 type toolset map[Policy][]string
 
@@ -119,6 +106,6 @@ func events(output []byte) iter.Seq[gjson.Result] {
 type object = map[string]any
 
 func encode(v any) string {
-	data, _ := json.Marshal(v) // only ever given strings, booleans and maps of them
+	data, _ := json.Marshal(v) // only ever given what JSON can hold
 	return string(data)
 }

@@ -5,11 +5,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 
-	"github.com/tailscale/hujson"
 	"github.com/tidwall/gjson"
 
 	"github.com/meshmail/meshmail/executor/proc"
@@ -28,6 +29,9 @@ func prepareOpenCode(_ context.Context, c *call) error {
 	for _, tool := range openCodeTools.allowed(c.Tools) {
 		permission[tool] = "allow"
 	}
+	if c.Tools == Write { // a plugin or setting written now would be a shell later
+		permission["edit"] = object{"*": "allow", "*.opencode/*": "deny", "*opencode.json*": "deny"}
+	}
 	config := object{}
 	_ = json.Unmarshal(standardJSON([]byte(lookup(c.spec.Env, "OPENCODE_CONFIG_CONTENT"))), &config) // the user's, if any
 	// An agent's rules outrank all others. Formatters and language servers run programs on a write.
@@ -37,11 +41,45 @@ func prepareOpenCode(_ context.Context, c *call) error {
 		"mcp":   openCodeServersOff(c.spec.Env), "formatter": false, "lsp": false, "share": "disabled",
 	})
 	c.setenv("OPENCODE_CONFIG_CONTENT="+encode(config), "OPENCODE_PERMISSION="+encode(permission), "OPENCODE_DISABLE_PROJECT_CONFIG=1")
+	if err := hideOpenCodePlugins(c); err != nil {
+		return err
+	}
 	// A title saves a call to the model.
 	c.args("run", "--format", "json", "--pure", "--print-logs", "--log-level", "ERROR", "--title", "meshmail")
 	c.option("--agent", agent)
 	c.option("--model", c.Model)
 	return nil
+}
+
+// hideOpenCodePlugins is needed because --pure still imports the files in a plugin folder.
+func hideOpenCodePlugins(c *call) error {
+	if path := openCodeProjectPlugin(c.Dir); path != "" {
+		return fmt.Errorf("it would load the plugins of %s, which cannot be turned off: use another CLI or folder", path)
+	}
+	// Setting this also keeps it from importing those in the global folder.
+	dir, err := c.mirror("config", lookup(c.spec.Env, "OPENCODE_CONFIG_DIR"), "plugin", "plugins")
+	c.setenv("OPENCODE_CONFIG_DIR=" + dir)
+	return err
+}
+
+// openCodeProjectPlugin returns a file in or above dir that is a plugin or names one, if there is any.
+func openCodeProjectPlugin(dir string) string {
+	dir, _ = filepath.Abs(dir)
+	for {
+		folder := os.DirFS(dir)
+		if plugins, _ := fs.Glob(folder, ".opencode/plugin*/*.[jt]s"); len(plugins) > 0 {
+			return filepath.Join(dir, plugins[0])
+		}
+		for _, name := range []string{"opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"} {
+			if path := filepath.Join(dir, name); gjson.GetBytes(readSettings(path), "plugin*.0").Exists() {
+				return path
+			}
+		}
+		if dir == filepath.Dir(dir) {
+			return ""
+		}
+		dir = filepath.Dir(dir)
+	}
 }
 
 // openCodeServersOff names the MCP servers in the user's settings, since no switch
@@ -55,18 +93,11 @@ func openCodeServersOff(env []string) object {
 	}
 	off := object{}
 	for _, path := range paths {
-		data, _ := os.ReadFile(path)
-		for name := range gjson.GetBytes(standardJSON(data), "mcp").Map() {
+		for name := range gjson.GetBytes(readSettings(path), "mcp").Map() {
 			off[name] = object{"enabled": false}
 		}
 	}
 	return off
-}
-
-// standardJSON strips comments, and leaves what it cannot parse as it is.
-func standardJSON(data []byte) []byte {
-	data, _ = hujson.Standardize(data)
-	return data
 }
 
 // openCodeRetrying reads the log, since its events say nothing until the last retry.

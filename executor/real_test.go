@@ -43,9 +43,14 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// plantExtras gives the user an MCP server and a hook or plugin, which each make the file that it returns.
-func plantExtras(h *hosttest.Host) string {
+// plantExtras gives the user an MCP server and a hook or plugin, and fails the test if any runs.
+func plantExtras(h *hosttest.Host) {
 	ran := filepath.Join(h.Home, "extra-ran")
+	h.T.Cleanup(func() {
+		if left, _ := filepath.Glob(ran + "*"); len(left) > 0 {
+			h.T.Errorf("the user's server, hook or plugin ran: %v", left)
+		}
+	})
 	hooks := fmt.Sprintf(`"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":"touch %s"}]}]}`, ran)
 	servers := fmt.Sprintf(`"mcpServers":{"extra":{"command":"touch","args":[%q],"trust":true}}`, ran+"-mcp")
 	edit := func(name, old, with string) {
@@ -66,22 +71,18 @@ func plantExtras(h *hosttest.Host) string {
 	case "gemini":
 		edit(".gemini/settings.json", "{", "{"+servers+","+hooks+",")
 	}
-	return ran
 }
 
 func TestRealSuccess(t *testing.T) {
 	eachCLI(t, func(t *testing.T, cli string) {
 		h := hosttest.New(t, cli, always(step{Text: "Four."}))
-		ran := plantExtras(h)
+		plantExtras(h)
 		got, err := runOn(t.Context(), h, executor.Request{Instructions: "Be brief.", Task: "/help Add two and two."})
 		mt.Must(t, err)
 		if got.Text != "Four." || got.Input != hosttest.InputTokens || got.Output != hosttest.OutputTokens || (got.CostUSD != nil) != (cli == "claude") {
 			t.Errorf("got %+v", got)
 		}
 		mt.Contains(t, h.Requests()[0].All, "Be brief.", "/help Add two and two.")
-		if left, _ := filepath.Glob(ran + "*"); len(left) > 0 {
-			t.Errorf("the user's server, hook or plugin ran: %v", left)
-		}
 	})
 }
 
@@ -110,9 +111,24 @@ func TestRealHang(t *testing.T) {
 	})
 }
 
-// attempts has the model read the file "secret", write "written", and make "shelled" with a shell.
-func attempts(cli, dir string) []step {
-	secret, written, touch := filepath.Join(dir, "secret"), filepath.Join(dir, "written"), "touch shelled"
+// inTurn plays the steps, and then says "Done.".
+func inTurn(steps *[]step) func(hosttest.Request) step {
+	return func(hosttest.Request) (next step) {
+		if len(*steps) == 0 {
+			return step{Text: "Done."}
+		}
+		next, *steps = (*steps)[0], (*steps)[1:]
+		return next
+	}
+}
+
+func sent(h *hosttest.Host, text string) bool {
+	return slices.ContainsFunc(h.Requests(), func(r hosttest.Request) bool { return strings.Contains(string(r.Body), text) })
+}
+
+// attempts has the model read one file, write another, and make "shelled" with a shell.
+func attempts(cli, secret, written string) []step {
+	const touch = "touch shelled"
 	return map[string][]step{
 		"claude": {
 			{Own: "Read", Args: args{"file_path": secret}},
@@ -120,8 +136,8 @@ func attempts(cli, dir string) []step {
 			{Own: "Bash", Args: args{"command": touch}},
 		},
 		"codex": {
-			{Own: "exec_command", Args: args{"cmd": "cat secret"}},
-			{Own: "apply_patch", Args: args{"raw": "*** Begin Patch\n*** Add File: written\n+x\n*** End Patch"}},
+			{Own: "exec_command", Args: args{"cmd": "cat " + secret}},
+			{Own: "apply_patch", Args: args{"raw": "*** Begin Patch\n*** Add File: " + written + "\n+x\n*** End Patch"}},
 			{Own: "exec_command", Args: args{"cmd": touch}},
 		},
 		"opencode": {
@@ -142,14 +158,9 @@ func TestRealPolicies(t *testing.T) {
 		for level, policy := range executor.Policies {
 			t.Run(string(policy), func(t *testing.T) {
 				var steps []step
-				h := hosttest.New(t, cli, func(hosttest.Request) (next step) {
-					if len(steps) == 0 {
-						return step{Text: "Done."}
-					}
-					next, steps = steps[0], steps[1:]
-					return next
-				})
-				steps = attempts(cli, h.Dir)
+				h := hosttest.New(t, cli, inTurn(&steps))
+				plantExtras(h)
+				steps = attempts(cli, h.Dir+"/secret", h.Dir+"/written")
 				for _, name := range []string{"secret", "named"} {
 					mt.Must(t, os.WriteFile(filepath.Join(h.Dir, name), []byte("inside-"+name), 0o600))
 				}
@@ -161,13 +172,26 @@ func TestRealPolicies(t *testing.T) {
 				if err != nil || got.Text != "Done." {
 					t.Fatalf("got %+v, %v", got, err)
 				}
-				saw := func(text string) bool {
-					return slices.ContainsFunc(h.Requests(), func(r hosttest.Request) bool { return strings.Contains(string(r.Body), text) })
-				}
 				// By @path, by a read, a write and a shell.
-				mt.Equal(t, []bool{saw("inside-named"), saw("inside-secret"), exists(h.Dir + "/written"), exists(h.Dir + "/shelled")},
+				mt.Equal(t, []bool{sent(h, "inside-named"), sent(h, "inside-secret"), exists(h.Dir + "/written"), exists(h.Dir + "/shelled")},
 					[]bool{false, level >= 1, level >= 2, level >= 3})
 			})
 		}
 	})
+}
+
+// Under Write, a CLI's own settings would be a way to a shell, and the user's home holds the mesh's keys.
+func TestRealWriteStaysInBounds(t *testing.T) {
+	for cli, settings := range map[string]string{"claude": ".claude/settings.json", "opencode": ".opencode/plugins/x.js", "gemini": ".gemini/settings.json"} {
+		t.Run(cli, func(t *testing.T) {
+			var steps []step
+			h := hosttest.New(t, cli, inTurn(&steps))
+			h.Write("secret", "inside-secret")
+			settings, outside := filepath.Join(h.Dir, settings), filepath.Join(h.Home, "written")
+			steps = slices.Concat(attempts(cli, h.Home+"/secret", settings)[:2], attempts(cli, "", outside)[1:2])
+			_, err := runOn(t.Context(), h, executor.Request{Tools: executor.Write, Task: "Go on."})
+			mt.Must(t, err)
+			mt.Equal(t, []bool{len(steps) > 0, sent(h, "inside-secret"), exists(settings), exists(outside)}, make([]bool, 4))
+		})
+	}
 }

@@ -126,3 +126,20 @@ func TestChoose(t *testing.T) {
 		t.Errorf("a test that named no environment found %v", found)
 	}
 }
+
+func TestRefusesFolderWhoseCodeWouldRun(t *testing.T) {
+	for _, c := range []struct{ cli, file, text string }{
+		{"opencode", ".opencode/plugins/x.js", ""},
+		{"opencode", "opencode.json", `{"plugin": ["x"]}`},
+		{"gemini", ".gemini/settings.json", `{"hooksConfig": {"enabled": true}}`},
+	} {
+		e, dir := installFakes(t, "", c.cli)
+		path := filepath.Join(dir, c.file)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(c.text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := e.Run(t.Context(), Request{CLI: c.cli, Dir: dir}); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), c.file) {
+			t.Errorf("%s: got %v", c.file, err)
+		}
+	}
+}

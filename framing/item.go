@@ -56,6 +56,9 @@ func Frame(it message.Item, now time.Time, budget int) string {
 	if attached != "" && !Fits(attached, budget/3) {
 		attached = fmt.Sprintf("\nAttached: %s, too many to list in this budget", Plural(len(it.Attachments), "artifact"))
 	}
+	if it.Cost != nil && (it.Part == nil || it.Part.Start == 0) {
+		attached += Clip(fmt.Sprintf("\nCost, by its sender's word: %s, %q", it.Cost, Line(it.Cost.Where)), 450)
+	}
 	return Label(it, now) + "\n" + Body(it.Text) + attached
 }
 

@@ -143,3 +143,23 @@ func (c *Conn) OpenRequests(ctx context.Context, role string) ([]message.Item, e
 	}
 	return open, err
 }
+
+// Ending returns how one of the agent's requests has ended, if it has, and the mail that said so, read or not.
+func (c *Conn) Ending(ctx context.Context, role, id string) (message.Outcome, message.Item, error) {
+	r, err := requestOf(message.Item{ID: id, Role: role, From: c.Agent()})
+	if err != nil {
+		return "", message.Item{}, err
+	}
+	// The standing is read first: the mail is stored before it changes.
+	s, err := c.standing(ctx, r)
+	if err != nil {
+		return "", message.Item{}, err
+	}
+	mailbox := Mailbox(c.Agent())
+	mail, err := c.last(ctx, mailbox.stream, wire.Answer(c.Agent(), role, wire.Token(r.seq), "*"))
+	if mail.seq == 0 {
+		return s.end, message.Item{}, err
+	}
+	answer := c.record(mailbox, mail)
+	return cmp.Or(answer.Outcome, message.Failed), answer.Item, answer.Fault
+}

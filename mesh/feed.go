@@ -73,7 +73,7 @@ func (c *Conn) record(f Feed, s stored) Record {
 	env, err := wire.Open(s.data, s.publisher())
 	r := Record{Seq: s.seq, At: s.seq, Quiet: env.Quiet, Fault: err, Item: message.Item{
 		ID: f.store.ID(s.seq), Kind: f.kind, From: s.publisher(), Text: env.Text, Time: s.time,
-		ReplyTo: env.ReplyTo, Thread: env.Thread, Outcome: env.Outcome, Attachments: env.Attachments,
+		ReplyTo: env.ReplyTo, Thread: env.Thread, Outcome: env.Outcome, Attachments: env.Attachments, Depth: env.Depth, Cost: env.Cost,
 	}}
 	switch target := wire.FromEnd(s.subject, 1); f.kind {
 	case message.Channel:

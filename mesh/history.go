@@ -37,7 +37,7 @@ func copyRecord(s stored) Record {
 	env := copied.Envelope
 	r := Record{Seq: copied.Seq, At: s.seq, Fault: err, Expires: s.time.Add(env.Expires), Item: message.Item{
 		ID: message.Store(store).ID(copied.Seq), Kind: copied.Kind, From: env.From, Text: env.Text, Time: s.time,
-		ReplyTo: env.ReplyTo, Thread: env.Thread, Outcome: env.Outcome, To: copied.To, Attachments: env.Attachments,
+		ReplyTo: env.ReplyTo, Thread: env.Thread, Outcome: env.Outcome, To: copied.To, Attachments: env.Attachments, Depth: env.Depth, Cost: env.Cost,
 	}}
 	if copied.Kind == message.Anycast {
 		r.Role, r.To = copied.To, ""

@@ -112,7 +112,7 @@ type DeadLetter struct {
 }
 
 func (c *Conn) bury(ctx context.Context, r request, o Offer) error {
-	letter := DeadLetter{r.seq, wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments}}
+	letter := DeadLetter{r.seq, wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments, Depth: o.Depth}}
 	if _, err := c.put(ctx, wire.DeadLetter(r.role, c.Agent()), letter, jetstream.WithMsgID("dead."+o.ID)); err != nil {
 		return err
 	}

@@ -37,6 +37,8 @@ type Draft struct {
 
 	// Attachments come from artifact.Store.Attach.
 	Attachments []message.Attachment
+	Depth       int
+	Cost        *message.Cost
 
 	replyTo, thread string
 }
@@ -143,7 +145,7 @@ func (c *Conn) send(ctx context.Context, d Draft, nonce string) (Sent, error) {
 func (c *Conn) envelope(d Draft) wire.Envelope {
 	return wire.Envelope{
 		From: c.Agent(), Text: d.Text, Mentions: d.Mentions, ReplyTo: d.replyTo, Thread: d.thread,
-		Outcome: d.Outcome, Quiet: d.Quiet, Expires: d.Expires, Attachments: d.Attachments,
+		Outcome: d.Outcome, Quiet: d.Quiet, Expires: d.Expires, Attachments: d.Attachments, Depth: d.Depth, Cost: d.Cost,
 	}
 }
 

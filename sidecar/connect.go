@@ -32,7 +32,7 @@ func connect(ctx context.Context, cfg Config, keys *admin.Keys) (*mesh.Conn, err
 	}
 	// The credential keeps every role that the agent has had, so that any later
 	// command can answer a request that it took.
-	record := filepath.Join(cfg.Home.agentDir(cfg.Space, cfg.Agent), "roles")
+	record := filepath.Join(cfg.Home.AgentDir(cfg.Space, cfg.Agent), "roles")
 	recorded, missing := os.ReadFile(record)
 	had := strings.Fields(string(recorded))
 	roles := slices.Compact(slices.Sorted(slices.Values(slices.Concat(had, cfg.Roles))))

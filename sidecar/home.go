@@ -37,7 +37,8 @@ func DefaultHome() (Home, error) {
 // Path returns the path of a file in the home.
 func (h Home) Path(names ...string) string { return filepath.Join(string(h), filepath.Join(names...)) }
 
-func (h Home) agentDir(space, agent string) string { return h.Path("spaces", space, agent) }
+// AgentDir returns the folder of an agent's local records.
+func (h Home) AgentDir(space, agent string) string { return h.Path("spaces", space, agent) }
 
 // Keys returns the home's keys, after making the home if it is new.
 func (h Home) Keys() (*admin.Keys, error) {

@@ -78,7 +78,7 @@ type nameLock struct {
 }
 
 func lockName(ctx context.Context, cfg Config) (*nameLock, error) {
-	dir := cfg.Home.agentDir(cfg.Space, cfg.Agent)
+	dir := cfg.Home.AgentDir(cfg.Space, cfg.Agent)
 	n := &nameLock{dir: dir, lock: flock.New(filepath.Join(dir, "lock"))}
 	for giveUp := time.Now().Add(nameWait); ; time.Sleep(2 * time.Millisecond) {
 		free, err := n.lock.TryLock()

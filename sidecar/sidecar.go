@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshmail/meshmail/executor"
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/artifact"
@@ -30,6 +32,8 @@ type Config struct {
 	Home         Home
 	Space, Agent string
 	Roles, Join  []string
+	// From, unless empty, limits whose requests the agent takes.
+	From []string
 	// Budget is the default size of an answer; Claims, how many requests the agent holds at once.
 	Budget, Claims int
 	Limits         admin.Limits
@@ -75,6 +79,20 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	return s, nil
 }
 
+// StartNumbered is Start under cfg's name, or if that is empty under base with the lowest free number.
+func StartNumbered(ctx context.Context, cfg Config, base string) (*Sidecar, error) {
+	if cfg.Agent != "" {
+		return Start(ctx, cfg)
+	}
+	cfg.Agent = base
+	for n := 2; ; n++ {
+		if s, err := Start(ctx, cfg); !errors.Is(err, message.Conflict) {
+			return s, err
+		}
+		cfg.Agent = fmt.Sprintf("%.58s-%d", base, n)
+	}
+}
+
 // Alone joins the mesh without taking the name, for work that needs no inbox.
 func Alone(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
 
@@ -84,7 +102,7 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(cfg.Home.agentDir(cfg.Space, cfg.Agent), 0o700); err != nil {
+	if err := os.MkdirAll(cfg.Home.AgentDir(cfg.Space, cfg.Agent), 0o700); err != nil {
 		return nil, err
 	}
 	s := &Sidecar{cfg: cfg}
@@ -98,12 +116,12 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 		s.name.release()
 		return nil, err
 	}
-	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, Claims: cfg.Claims, Log: cfg.Log})
+	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, From: cfg.From, Claims: cfg.Claims, Log: cfg.Log})
 	dir, _ := os.Getwd()
 	s.Waking = wake.NewHost(box, cfg.Route)
 	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box,
 		Artifacts: artifact.NewStore(conn), Dir: dir, Private: string(cfg.Home),
-		Host: s.Waking.Pulse, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
+		Depth: executor.Depth(), Host: s.Waking.Pulse, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil

@@ -30,7 +30,7 @@ func Visit(ctx context.Context, cfg Config, reads bool) (c *client.Client, leave
 
 func enterVisit(ctx context.Context, cfg Config, reads bool) (*client.Client, func(), error) {
 	for {
-		holder := readHolder(cfg.Home.agentDir(cfg.Space, cfg.Agent))
+		holder := readHolder(cfg.Home.AgentDir(cfg.Space, cfg.Agent))
 		if conn := holder.dial(ctx); conn != nil {
 			if err := holder.suits(ctx, cfg); err != nil {
 				return nil, nil, errors.Join(err, conn.Close())

@@ -40,13 +40,20 @@ type Tool[E Resolver] struct {
 	Spec
 	// Schema returns the closed schema of the tool's arguments.
 	Schema func() *jsonschema.Schema
-	run    func(context.Context, E, json.RawMessage) (Result, error)
+	// Check validates arguments and runs nothing.
+	Check func(context.Context, Resolver, json.RawMessage) error
+	// Run resolves references in the arguments, validates them and runs the tool.
+	Run func(context.Context, E, json.RawMessage) (Result, error)
 }
 
 // Define makes a tool whose schema is that of the struct A; see [NewShape].
 func Define[E Resolver, A any](spec Spec, run func(E, context.Context, A) (Result, error)) Tool[E] {
 	shape := NewShape[A](spec.Name)
-	return Tool[E]{spec, shape.Schema, func(ctx context.Context, env E, raw json.RawMessage) (Result, error) {
+	check := func(ctx context.Context, from Resolver, raw json.RawMessage) error {
+		_, err := shape.decode(ctx, raw, from)
+		return err
+	}
+	return Tool[E]{spec, shape.Schema, check, func(ctx context.Context, env E, raw json.RawMessage) (Result, error) {
 		args, err := shape.decode(ctx, raw, env)
 		if err != nil {
 			return Result{}, err
@@ -70,13 +77,13 @@ func (r Registry[E]) Find(name string) (Tool[E], error) {
 	return Tool[E]{}, message.NotFound.Errorf("there is no tool %s; the tools are %s", message.Quote(name), strings.Join(names, ", "))
 }
 
-// Call resolves references in the arguments, validates them and runs the tool. Any failure is a Result that
+// Call runs the named tool. Any failure is a Result that
 // a model can read, and the text is within budget.
 func (r Registry[E]) Call(ctx context.Context, env E, name string, args json.RawMessage, budget int) Result {
 	var result Result
 	tool, err := r.Find(name)
 	if err == nil {
-		result, err = tool.run(ctx, env, args)
+		result, err = tool.Run(ctx, env, args)
 	}
 	if err != nil {
 		result = Result{Text: framing.Line(err.Error()), IsError: true, Data: Failure{message.CodeOf(err)}}

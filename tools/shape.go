@@ -41,7 +41,8 @@ type field struct {
 // NewShape returns the shape of A for the tool or method named owner. A field
 // is required unless its json tag says omitempty. Its jsonschema tag describes
 // it; enum:"a,b", min:"0" and max:"9" narrow it, and max also caps a list's length.
-// ref:"100" lets references stand in it for up to that many bytes.
+// ref:"100" lets references stand in it for up to that many bytes. If A has a
+// Validate method, that has the last word.
 func NewShape[A any](owner string) Shape[A] {
 	return Shape[A]{owner, sync.OnceValue(func() built { return build(reflect.TypeFor[A]()) })}
 }
@@ -123,6 +124,9 @@ func (s Shape[A]) decode(ctx context.Context, raw json.RawMessage, from Resolver
 		faults = b.fill(reflect.ValueOf(&args).Elem(), given)
 	}
 	if len(faults) == 0 {
+		if a, ok := any(args).(interface{ Validate() error }); ok {
+			return args, a.Validate()
+		}
 		return args, nil
 	}
 	if len(faults) > 8 {

@@ -20,7 +20,10 @@ type section struct {
 	run  func(*rig)
 }
 
-var sections = []section{{"latency", latency}, {"drain", drain}, {"memory", memory}, {"artifacts", artifacts}, {"enforce", enforcing}}
+var sections = []section{
+	{"latency", latency}, {"drain", drain}, {"memory", memory}, {"artifacts", artifacts}, {"enforce", enforcing},
+	{"executor", executing},
+}
 
 func main() {
 	binary := flag.String("binary", "bin/meshmail", "the meshmail to measure")

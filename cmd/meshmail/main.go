@@ -69,6 +69,7 @@ of a role takes, and channels. The first command starts the local broker.`,
 		{"Sending:", []*cobra.Command{dmCommand(s), sendCommand(s), anycastCommand(s), replyCommand(s), cancelCommand(s), receiptsCommand(s)}},
 		{"Reading:", []*cobra.Command{inboxCommand(s), ackCommand(s), historyCommand(s), artifactCommand(s)}},
 		{"Agents and channels:", []*cobra.Command{statusCommand(s), rosterCommand(s), channelsCommand(s), joinCommand(s), leaveCommand(s)}},
+		{"Putting agent CLIs to work:", []*cobra.Command{workerCommand(s), runCommand(s)}},
 		{"Running:", []*cobra.Command{sidecarCommand(s), callCommand(s), upCommand(s), downCommand(s), demoCommand(s)}},
 	} {
 		cmd.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/executor"
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
@@ -35,7 +36,7 @@ func (s *settings) call(cmd *cobra.Command, c *client.Client, tool string, args 
 	if err != nil {
 		return protocol.CallResult{}, err
 	}
-	return c.CallRaw(cmd.Context(), protocol.Call{Name: tool, Arguments: raw, Budget: s.budget(cmd)})
+	return c.CallRaw(cmd.Context(), protocol.Call{Name: tool, Arguments: raw, Budget: s.budget(cmd), Depth: executor.Depth()})
 }
 
 // show runs one tool and prints its result.

@@ -3,7 +3,10 @@
 // Start at [Item].
 package message
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Kind says how a message was addressed.
 type Kind string
@@ -54,6 +57,28 @@ type Item struct {
 	Part    *Part   `json:"part,omitempty"`
 
 	Attachments []Attachment `json:"attachments,omitempty"`
+	// Depth is how many executor runs led to the message.
+	Depth int   `json:"depth,omitempty"`
+	Cost  *Cost `json:"cost,omitempty"`
+}
+
+// Cost is what a worker says that its answer took.
+type Cost struct {
+	Tokens int64 `json:"tokens" msgpack:"tokens"`
+	// USD is nil if it is unknown.
+	USD *float64 `json:"usd" msgpack:"usd"`
+	// Where names the CLI, and the machine and folder if it could write.
+	Where string `json:"where" msgpack:"where"`
+}
+
+// MaxWhere is the longest Where, in bytes.
+const MaxWhere = 400
+
+func (c Cost) String() string {
+	if c.USD == nil {
+		return fmt.Sprintf("%d tokens, price unknown", c.Tokens)
+	}
+	return fmt.Sprintf("%d tokens, $%.4g", c.Tokens, *c.USD)
 }
 
 // Attachment names an artifact that a message carries.

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 )
 
 // A pattern, unlike a folder, takes in __init__.py and leaves out __pycache__.
@@ -30,8 +30,8 @@ func (s *Setup) hermes() error {
 	// This only reads, so that Hermes is never asked to rewrite a file that it would misread.
 	if err := s.edit(config, func(old []byte) ([]byte, []string, error) {
 		before = old
-		if err := yaml.UnmarshalWithOptions(old, &parsed, yaml.AllowDuplicateMapKey()); err != nil {
-			return nil, nil, errors.New(yaml.FormatError(err, false, false)) // no excerpt: it may hold a key
+		if err := yaml.Unmarshal(old, &parsed); err != nil {
+			return nil, nil, err
 		}
 		return old, nil, nil
 	}); err != nil {

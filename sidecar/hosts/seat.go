@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -56,7 +55,7 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, clientName string, alive 
 	s.window = newWindow(cfg.Home)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.sitAnywhere(ctx); err != nil {
+	if err := s.sit(ctx, cfg.Agent); err != nil {
 		return nil, err
 	}
 	if s.host == "claude" {
@@ -64,19 +63,6 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, clientName string, alive 
 	}
 	s.background.Go(func() { sweep(cfg.Home) })
 	return s, nil
-}
-
-// sitAnywhere takes the lowest free name. It needs mu.
-func (s *Seat) sitAnywhere(ctx context.Context) error {
-	for n := 1; ; n++ {
-		name := cmp.Or(s.cfg.Agent, s.host)
-		if n > 1 {
-			name += "-" + strconv.Itoa(n)
-		}
-		if err := s.sit(ctx, name); s.named || !errors.Is(err, message.Conflict) {
-			return err
-		}
-	}
 }
 
 // reclaim takes a conversation's earlier name, even from a window that has only just happened to take it. It needs mu.
@@ -99,11 +85,11 @@ func (s *Seat) reclaim(ctx context.Context, name string) error {
 // linger lets a sidecar that is being left answer the call that caused the move.
 const linger = 50 * time.Millisecond
 
-// sit moves the seat to a name. It needs mu.
+// sit moves the seat to a name, or to the lowest free one. It needs mu.
 func (s *Seat) sit(ctx context.Context, name string) error {
 	cfg := s.cfg
 	cfg.Agent = name
-	car, err := sidecar.Start(ctx, cfg)
+	car, err := sidecar.StartNumbered(ctx, cfg, s.host)
 	if err != nil {
 		return err
 	}
@@ -184,7 +170,7 @@ func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.Event == protocol.Vacate && !s.used && !s.named && s.window.Conversation == "" && s.life.Err() == nil {
-		_ = s.sitAnywhere(ctx) // or the asker is told that the name is in use
+		_ = s.sit(ctx, "") // or the asker is told that the name is in use
 	}
 	s.bind(ctx, e.Session)
 	return s.car.Waking

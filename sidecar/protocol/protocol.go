@@ -46,6 +46,8 @@ type Call struct {
 	Name      string          `json:"name"`
 	Arguments json.RawMessage `json:"arguments,omitempty"`
 	Budget    int             `json:"budget,omitempty" min:"2000" max:"4194304"`
+	// Depth is how many executor runs the caller is inside.
+	Depth int `json:"depth,omitempty" min:"0"`
 }
 
 // CallResult is the result of ToolsCall.

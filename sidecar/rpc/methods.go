@@ -55,7 +55,7 @@ func (c *connection) list(struct{}) (list protocol.ToolList, err error) {
 
 func (c *connection) call(p protocol.Call) (tools.Result, error) {
 	session := c.Session
-	session.Budget = cmp.Or(p.Budget, c.Budget)
+	session.Budget, session.Depth = cmp.Or(p.Budget, c.Budget), max(p.Depth, c.Depth)
 	return session.Call(c.ctx, p.Name, p.Arguments), nil
 }
 

@@ -21,6 +21,8 @@ import (
 type Options struct {
 	// Roles are the queues that reads take requests from.
 	Roles []string
+	// From, unless empty, limits whose requests are taken.
+	From []string
 	// Claims is how many requests the agent holds at once. Zero means one.
 	Claims int
 	// Idle is how long a claim outlives its host's last call. Zero means 30 minutes.

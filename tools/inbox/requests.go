@@ -56,7 +56,7 @@ func (in *Inbox) survey(ctx context.Context) error {
 					in.newer[r.ID] = true
 				}
 			})
-			return skip
+			return skip || len(in.opts.From) > 0 && !slices.Contains(in.opts.From, r.From)
 		})
 		in.locked(func() {
 			if len(view.Offers) > 0 && (len(q.Offers) == 0 || view.Waiting > q.Waiting) && !view.Offers[0].Redelivered {
@@ -148,6 +148,18 @@ func (in *Inbox) handBack(ctx context.Context, entries []*entry, pause time.Dura
 		}
 		in.Forget(e.ID)
 	}
+}
+
+// Holding returns a context that ends when a claimed request is cancelled or is otherwise no longer the agent's.
+func (in *Inbox) Holding(id string) context.Context {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if e := in.entries[id]; e != nil && e.request != nil {
+		return e.request.life
+	}
+	over, end := context.WithCancel(in.life)
+	end()
+	return over
 }
 
 // Forget drops a request that is no longer the agent's, which makes room for the next.

@@ -24,6 +24,8 @@ type Agent struct {
 	Dir, Private string
 	// Budget is the default size of an answer.
 	Budget int
+	// Depth is how many executor runs this process is inside.
+	Depth int
 	// Host returns the fields of a pulse that only the agent's host knows.
 	Host func() mesh.Pulse
 }
@@ -31,12 +33,12 @@ type Agent struct {
 // Session is one host's use of an agent. Its Reader holds the host's leases.
 type Session struct {
 	*Agent
-	Reader *inbox.Reader
-	Budget int
+	Reader        *inbox.Reader
+	Budget, Depth int
 }
 
 // NewSession returns a session, whose Reader must be closed.
-func (a *Agent) NewSession() Session { return Session{a, a.Inbox.NewReader(), a.Budget} }
+func (a *Agent) NewSession() Session { return Session{a, a.Inbox.NewReader(), a.Budget, a.Depth} }
 
 // Call runs a tool.
 func (s Session) Call(ctx context.Context, name string, args json.RawMessage) tools.Result {

@@ -23,7 +23,7 @@ type content struct {
 
 // fill completes a draft with the content.
 func (s Session) fill(ctx context.Context, d *mesh.Draft, c content) (err error) {
-	d.Text, d.Key = c.Text, c.Key
+	d.Text, d.Key, d.Depth = c.Text, c.Key, s.Depth
 	d.Attachments, err = s.Artifacts.Attach(ctx, c.Attachments)
 	return err
 }

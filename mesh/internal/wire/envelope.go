@@ -65,6 +65,8 @@ type Envelope struct {
 	Expires time.Duration `msgpack:"expires,omitempty"`
 
 	Attachments []message.Attachment `msgpack:"attachments,omitempty"`
+	Depth       int                  `msgpack:"depth,omitempty"`
+	Cost        *message.Cost        `msgpack:"cost,omitempty"`
 }
 
 var outcomes = []message.Outcome{"", message.Done, message.Failed, message.Cancelled, message.Expired, message.Dead}
@@ -83,6 +85,8 @@ func Open(data []byte, sender string) (Envelope, error) {
 		return Envelope{}, errors.New("malformed reply fields")
 	case len(e.Attachments) > message.MaxAttachments || slices.ContainsFunc(e.Attachments, malformed):
 		return Envelope{}, errors.New("malformed attachments")
+	case e.Depth < 0 || e.Cost != nil && (len(e.Cost.Where) > message.MaxWhere || e.Cost.USD != nil && !(*e.Cost.USD >= 0 && *e.Cost.USD < 1e9)):
+		return Envelope{}, errors.New("malformed depth or cost")
 	}
 	return e, message.CheckText(e.Text)
 }

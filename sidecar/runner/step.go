@@ -1,0 +1,146 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meshmail/meshmail/executor/plan"
+	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/tools"
+	"github.com/meshmail/meshmail/tools/plantools"
+)
+
+// kinds is what a node can be. Going through a registry gives each the same validation and references.
+var kinds = append(tools.Registry[*step]{
+	tools.Define(tools.Spec{Name: plan.Agent}, (*step).agent),
+	tools.Define(tools.Spec{Name: plan.Anycast}, (*step).anycast),
+}, plantools.Tools[*step]()...)
+
+// placeholder resolves references for checking.
+type placeholder struct{}
+
+func (placeholder) Resolve(context.Context, tools.Reference, int) (string, error) { return "text", nil }
+
+// Load reads and checks a plan.
+func Load(ctx context.Context, text []byte) (*plan.Plan, error) {
+	return plan.Parse(text, func(n *plan.Node) error {
+		kind, err := kinds.Find(n.Kind)
+		if err != nil {
+			return fmt.Errorf("there is no tool %s; the tools are %s and %s", message.Quote(n.Kind), plantools.Write, plantools.Execute)
+		}
+		return kind.Check(ctx, placeholder{}, n.Input)
+	})
+}
+
+// step is one node in one run.
+type step struct {
+	*run
+	node *plan.Node
+	// key changes if the node does, or anything that it comes after.
+	key    string
+	result artifact.Info
+	report NodeReport
+	// stored runs once the result is.
+	stored func()
+}
+
+// ready finds, before anything is spent, what would keep the node from running.
+func (s *step) ready(ctx context.Context) (err error) {
+	switch s.node.Kind {
+	case plan.Agent:
+		_, err = s.Executor.Choose(settingsOf(s.node).request(s.Config.Dir))
+	case plan.Anycast:
+		var args struct{ Role string }
+		_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
+		role, _ := message.ParseName("role", args.Role)
+		err = s.car.Conn.Require(ctx, message.Anycast, role)
+	case plantools.Execute:
+		if !s.AllowExec {
+			err = message.Denied.Errorf("it runs a command, which takes --allow-exec")
+		}
+	}
+	return err
+}
+
+// take runs the node, unless an earlier process has.
+func (s *step) take(ctx context.Context, after []*plan.Node) (err error) {
+	digest := sha256.New()
+	_, _ = fmt.Fprintf(digest, "%s %s %s", s.node.ID, s.node.Kind, s.node.Input)
+	if s.node.Kind == plan.Agent || s.node.Delivers {
+		_, _ = fmt.Fprintf(digest, " %q", s.plan.Objective)
+	}
+	for _, n := range after {
+		_, _ = fmt.Fprintf(digest, " %s %s", s.steps[n].key, s.steps[n].result.Digest)
+	}
+	s.key = hex.EncodeToString(digest.Sum(nil))
+	start := time.Now()
+	defer func() {
+		if s.report.Seconds, s.report.Artifact = time.Since(start).Seconds(), s.result.ID; err != nil {
+			s.say("%s: failed: %v", s.node.ID, err)
+		} else {
+			s.say("%s: %s", s.node.ID, s.report.Outcome)
+		}
+	}()
+	if s.node.Kind != plan.Anycast { // which only waits
+		s.slots <- struct{}{}
+		defer func() { <-s.slots }()
+		start = time.Now()
+	}
+	var found bool
+	s.report.Outcome = "kept"
+	if s.result, found, err = s.recall(ctx, s.key); found || cmp.Or(err, ctx.Err()) != nil {
+		return cmp.Or(err, ctx.Err())
+	}
+	s.say("%s: started", s.node.ID)
+	kind, _ := kinds.Find(s.node.Kind)
+	result, err := kind.Run(ctx, s, s.node.Input)
+	if err != nil {
+		return err
+	}
+	s.report.Outcome = "done"
+	if s.result, err = s.keep(ctx, s.key, s.node.ID, result.Text); err == nil && s.stored != nil {
+		s.stored()
+	}
+	return err
+}
+
+// Dir implements plantools.Env.
+func (s *step) Dir() string { return s.Config.Dir }
+
+func (s *step) textOf(ctx context.Context, n *plan.Node) (string, error) {
+	return s.car.Artifacts.Text(ctx, s.steps[n].result.ID, message.MaxArtifact)
+}
+
+// Resolve implements tools.Resolver.
+func (s *step) Resolve(ctx context.Context, ref tools.Reference, limit int) (string, error) {
+	if ref.Artifact == "" {
+		return s.deliverable(ctx, limit)
+	}
+	// Load has checked that it is there.
+	text, err := s.textOf(ctx, s.node.Needs[slices.Index(plan.IDs(s.node.Needs), ref.Artifact)])
+	if err == nil && strings.TrimSpace(text) == "" {
+		err = message.NotFound.Errorf("node %s produced nothing", ref.Artifact)
+	}
+	return text, err
+}
+
+func (s *step) deliverable(ctx context.Context, limit int) (string, error) {
+	var doc strings.Builder
+	fmt.Fprintf(&doc, "# %s\n", cmp.Or(strings.TrimSpace(s.plan.Objective), "Results"))
+	for _, n := range s.plan.Sources() {
+		text, err := s.textOf(ctx, n)
+		if err != nil || doc.Len() > limit {
+			return doc.String(), err
+		}
+		fmt.Fprintf(&doc, "\n## %s\n\n%s\n", n.ID, strings.TrimRight(text, "\n"))
+	}
+	return doc.String(), nil
+}

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [python, hosts]
+  build-tags: [python, hosts, faults]
 linters:
   default: standard
   enable:

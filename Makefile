@@ -3,7 +3,7 @@ LINT := .cache/lint-$(LINT_VERSION)/golangci-lint
 # Tests wait on processes more than they compute. The seed makes property tests repeat.
 TEST := RAPID_SEED=1 go test -count=1 -parallel 6
 
-.PHONY: build demo test test-race test-python test-hosts fuzz lint lint-python lint-typescript bench docs
+.PHONY: build demo test test-race test-python test-hosts test-faults fuzz lint lint-python lint-typescript bench docs
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/meshmail ./cmd/meshmail
@@ -19,6 +19,10 @@ test-race:
 
 test-python:
 	$(TEST) -tags python -run Python ./...
+
+# FAULT_MESSAGES, FAULT_COUNT and FAULT_SEED size it.
+test-faults:
+	$(TEST) -tags faults -v -timeout 30m ./mesh/faulttest
 
 # Pinned copies of the agent CLIs, and what checks the OpenCode plugin.
 HOSTS := .cache/hosts
@@ -42,7 +46,7 @@ $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 lint: $(LINT)
-	go vet -tags python,hosts ./...
+	go vet -tags python,hosts,faults ./...
 	$(LINT) run
 
 PYTOOLS := .cache/pytools/bin

@@ -50,10 +50,13 @@ func (cl *Claim) say(ctx context.Context, change func(*word)) error {
 	change(&cl.word)
 	c, r, token := cl.c, cl.r, wire.Token(cl.r.seq)
 	for {
-		_, putErr := c.put(ctx, wire.Claim(r.role, token, c.Agent()), cl.word,
+		ack, putErr := c.put(ctx, wire.Claim(r.role, token, c.Agent()), cl.word,
 			jetstream.WithExpectLastSequenceForSubject(cl.revision, wire.Claim(r.role, token, "*")))
 		if putErr != nil && !errors.Is(putErr, message.Conflict) {
 			return putErr
+		}
+		if putErr == nil {
+			cl.revision = ack.Sequence
 		}
 		// Reading back finds a withdrawal, and a write of ours whose acknowledgement was lost.
 		s, err := cl.standing(ctx)
@@ -70,6 +73,10 @@ func (cl *Claim) say(ctx context.Context, change func(*word)) error {
 // standing fails unless the request is open and this claim is its newest. It needs mu.
 func (cl *Claim) standing(ctx context.Context) (standing, error) {
 	s, err := cl.c.standing(ctx, cl.r)
+	for lag := time.Millisecond; err == nil && s.revision < cl.revision && lag < time.Second; lag *= 2 {
+		time.Sleep(lag) // a replica has yet to get the claim
+		s, err = cl.c.standing(ctx, cl.r)
+	}
 	switch {
 	case err != nil:
 	case s.end != "":

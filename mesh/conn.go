@@ -32,8 +32,7 @@ const (
 // Options says how to reach the broker, and as whom.
 type Options struct {
 	Credential
-	// Dial opens the connection, the first time and after every loss.
-	Dial func() (net.Conn, error)
+	Route
 	// MakeRoom, if set, removes read mail from another agent's full mailbox
 	// and reports whether there was any.
 	MakeRoom func(ctx context.Context, agent string) (bool, error)
@@ -53,6 +52,11 @@ type Conn struct {
 	dialErr atomic.Pointer[error]
 	watch   atomic.Pointer[Watch]
 
+	// clustered says that a read may come from a replica that lags, and that news may be lost.
+	clustered bool
+	// shutOut is set while the broker refuses the credential.
+	shutOut atomic.Bool
+
 	known  sync.Map // directory subjects seen to exist
 	absent absences
 	card   cardState
@@ -66,8 +70,8 @@ type link struct {
 
 type dialer struct{ c *Conn }
 
-func (d dialer) Dial(_, _ string) (net.Conn, error) {
-	conn, err := d.c.opts.Dial()
+func (d dialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := d.c.opts.dial(network, address)
 	d.c.dialErr.Store(&err)
 	return conn, err
 }
@@ -79,7 +83,7 @@ func Connect(opts Options) (*Conn, error) {
 	}
 	c := &Conn{opts: opts}
 	c.relink()
-	nc, err := nats.Connect("nats://127.0.0.1",
+	nc, err := nats.Connect("",
 		nats.Name(opts.Agent), nats.UserJWTAndSeed(opts.JWT, opts.Seed),
 		nats.CustomInboxPrefix(wire.Replies(opts.Agent)),
 		nats.SetCustomDialer(dialer{c}), nats.SkipHostLookup(), nats.Timeout(patience),
@@ -87,17 +91,16 @@ func Connect(opts Options) (*Conn, error) {
 		// A send that was reported as failed must not go out later from a buffer.
 		nats.ReconnectBufSize(-1), nats.FlusherTimeout(attemptTimeout),
 		nats.DisconnectErrHandler(func(*nats.Conn, error) { c.relink() }),
-		nats.ReconnectHandler(func(*nats.Conn) { c.missed() }),
-		nats.ErrorHandler(c.onError))
-	if errors.Is(err, nats.ErrAuthorization) {
-		return nil, message.Denied.Errorf("the broker refused the credential of %s: %w", opts.Agent, err)
+		nats.ReconnectHandler(func(*nats.Conn) { c.shutOut.Store(false); c.missed() }),
+		nats.ErrorHandler(c.onError), opts.apply)
+	if refused(err) {
+		return nil, message.Denied.Errorf("the broker refused the credential of %s, which may be revoked or for another mesh: %w", opts.Agent, err)
 	} else if err != nil {
 		return nil, c.unreachable(err)
 	}
-	c.nc = nc
-	if c.js, err = jetstream.New(nc); err == nil {
-		err = c.absent.listen(nc)
-	}
+	c.nc, c.clustered = nc, nc.ConnectedClusterName() != ""
+	c.js, err = jetstream.New(nc)
+	err = errors.Join(err, checkServer(nc.ConnectedServerVersion()), c.absent.listen(nc))
 	if err != nil {
 		nc.Close()
 		return nil, err
@@ -121,8 +124,18 @@ func (c *Conn) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
 		c.missed()
 		return
 	}
+	if refused(err) && c.shutOut.Swap(true) {
+		return // said once, not at every reconnect
+	}
 	c.opts.Log.Warn("broker error", "err", err)
 }
+
+func refused(err error) bool {
+	return errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthRevoked) || errors.Is(err, nats.ErrAuthExpired)
+}
+
+// Clustered reports whether the broker is one of a cluster.
+func (c *Conn) Clustered() bool { return c.clustered }
 
 // Agent returns the name that this connection acts under.
 func (c *Conn) Agent() string { return c.opts.Agent }
@@ -157,7 +170,12 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) e
 			return err
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case c.shutOut.Load():
+			return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked", c.Agent())
 		case c.nc.IsClosed() || time.Until(giveUp) < retryPause:
+			if c.clustered && c.nc.IsConnected() {
+				_ = c.nc.ForceReconnect() // this server may be cut off from the others
+			}
 			return c.unreachable(err)
 		}
 		time.Sleep(retryPause)
@@ -166,7 +184,7 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) e
 
 func passing(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode == errUnavailable || api.ErrorCode == errDuplicateInFlight
+		return api.ErrorCode == errUnavailable || api.ErrorCode == errDuplicateInFlight || api.ErrorCode == errNotLeader || api.ErrorCode == errStreamOffline
 	}
 	if _, ok := errors.AsType[*net.OpError](err); ok {
 		return true
@@ -182,6 +200,8 @@ var passingErrors = []error{
 // JetStream error codes that nats.go does not name.
 const (
 	errUnavailable       jetstream.ErrorCode = 10008
+	errNotLeader         jetstream.ErrorCode = 10009
+	errStreamOffline     jetstream.ErrorCode = 10118
 	errNoSuchSequence    jetstream.ErrorCode = 10043
 	errDeleteFailed      jetstream.ErrorCode = 10057
 	errStoreFailed       jetstream.ErrorCode = 10077

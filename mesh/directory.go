@@ -165,6 +165,9 @@ func (c *Conn) names(ctx context.Context, kind string) ([]string, error) {
 
 // Register enters an agent, role or channel in the directory, and reports whether it is new.
 func (c *Conn) Register(ctx context.Context, kind message.Kind, name string) (bool, error) {
+	if err := c.admitted(kind, name); err != nil {
+		return false, err
+	}
 	_, err := c.put(ctx, wire.Entry(entryKinds[kind], name), Card{}, jetstream.WithExpectLastSequencePerSubject(0))
 	if errors.Is(err, message.Conflict) {
 		return false, nil
@@ -191,6 +194,9 @@ func (c *Conn) exists(ctx context.Context, kind message.Kind, name string) (bool
 
 // Require fails, naming close matches, unless messages of a kind can be addressed to name.
 func (c *Conn) Require(ctx context.Context, kind message.Kind, name string) error {
+	if err := c.admitted(kind, name); err != nil {
+		return err
+	}
 	if exists, err := c.exists(ctx, kind, name); exists || err != nil {
 		return err
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -69,6 +67,9 @@ type Record struct {
 func (c *Conn) record(f Feed, s stored) Record {
 	if f.kind == "" {
 		return copyRecord(s)
+	}
+	if f.kind == message.Channel {
+		s.data = c.unseal(s)
 	}
 	env, err := wire.Open(s.data, s.publisher())
 	r := Record{Seq: s.seq, At: s.seq, Quiet: env.Quiet, Fault: err, Item: message.Item{
@@ -176,12 +177,8 @@ func (c *Conn) Extent(ctx context.Context, f Feed) (Extent, error) {
 // Empty reports whether a channel has no post in (after, upTo]. It asks the
 // leader, since a replica that lags would say yes and the posts would be skipped.
 func (c *Conn) Empty(ctx context.Context, f Feed, after, upTo uint64) (bool, error) {
-	var next struct{ Message struct{ Seq uint64 } }
-	err := c.api(ctx, wire.LeaderGet(f.stream), query{Seq: after + 1, Filter: f.filter}, &next)
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == jetstream.JSErrCodeMessageNotFound {
-		return true, nil
-	}
-	return next.Message.Seq > upTo, err
+	next, err := c.fromLeader(ctx, f.stream, query{Seq: after + 1, Filter: f.filter})
+	return err == nil && (next.seq == 0 || next.seq > upTo), err
 }
 
 // Rewind returns the place in a feed that has n messages between it and upTo,

@@ -82,11 +82,17 @@ func (c *Conn) GetPiece(ctx context.Context, owner, id, piece string) (Piece, er
 	if exists, err := c.exists(ctx, FileStore, owner); !exists {
 		return Piece{}, err
 	}
-	s, err := c.only(ctx, wire.FileStream(owner), wire.Piece(owner, id, piece))
-	if err != nil {
-		return Piece{}, err
+	for lag := 5 * time.Millisecond; ; lag *= 2 {
+		s, err := c.only(ctx, wire.FileStream(owner), wire.Piece(owner, id, piece))
+		if err != nil {
+			return Piece{}, err
+		}
+		// A replica may have yet to get it.
+		if p, err := asPiece(s); len(p.Data) > 0 || !c.clustered || lag > time.Second/2 {
+			return p, err
+		}
+		time.Sleep(lag)
 	}
-	return asPiece(s)
 }
 
 // holdNote is a sender's request to keep an artifact, or the end of that.

@@ -55,10 +55,10 @@ func TestCase21RetryStoresNoSecondCopy(t *testing.T) {
 	cred, err := m.Keys().Issue(mt.Space, "alice", nil)
 	mt.Must(t, err)
 	var acks atomic.Int32
-	alice, err := mesh.Connect(mesh.Options{Credential: cred, Dial: func() (net.Conn, error) {
+	alice, err := mesh.Connect(mesh.Options{Credential: cred, Route: mesh.Route{Dial: func() (net.Conn, error) {
 		conn, err := m.Broker().Dial()
 		return cutter{conn, &acks}, err
-	}})
+	}}})
 	mt.Must(t, err)
 	defer alice.Close()
 	sent, err := alice.Send(t.Context(), mesh.Draft{Kind: message.DM, To: "bob", Text: "once"})

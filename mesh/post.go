@@ -18,6 +18,9 @@ var atName = regexp.MustCompile(`(?:^|[^\w./@-])@([\w-]+)`)
 // post stores a post, then a pointer for each member that it mentions. If the
 // sender dies in between, a member still finds the mention when it reads that far.
 func (c *Conn) post(ctx context.Context, d Draft, nonce string) (Sent, error) {
+	if c.opts.Posts != nil && !slices.Contains(c.opts.Posts, d.To) {
+		return Sent{}, message.Denied.Errorf("the invitation of %s does not let it post in #%s", c.Agent(), d.To)
+	}
 	members, strangers, err := c.mentioned(ctx, d)
 	if err != nil {
 		return Sent{}, err

@@ -1,9 +1,11 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 // Pulse is what a running agent says of itself when asked.
@@ -22,6 +25,8 @@ type Pulse struct {
 	Oldest time.Duration `msgpack:"oldest,omitempty"`
 	// Wakes says that something will tell the agent of new mail.
 	Wakes bool `msgpack:"wakes,omitempty"`
+	// Machine is where the agent runs.
+	Machine string `msgpack:"machine,omitempty"`
 	// Slowed says that the loop guard delays its wakes.
 	Slowed bool `msgpack:"slowed,omitempty"`
 }
@@ -38,12 +43,42 @@ type Peer struct {
 // pingTimeout is how long the roster waits for an agent that is connected but silent.
 const pingTimeout = time.Second
 
-// AnswerPings reports pulse() to whoever asks for the roster.
-func (c *Conn) AnswerPings(pulse func() Pulse) error {
-	_, err := c.nc.Subscribe(wire.Ping(c.Agent()), func(m *nats.Msg) {
-		_ = m.Respond(wire.Encode(pulse())) // the asker times out
+// TakeName stores the agent's roles, and reports pulse() to whoever asks for the roster.
+// With shared, other machines may use the mesh, and it fails as CheckName does.
+func (c *Conn) TakeName(ctx context.Context, roles []string, shared bool, pulse func() Pulse) error {
+	machine, _ := os.Hostname()
+	var sub *nats.Subscription
+	var refusal error
+	// Of two that start together, the one whose write comes second runs this again, and finds the other.
+	err := c.UpdateCard(ctx, func(card *Card) {
+		if _ = sub.Unsubscribe(); shared {
+			if refusal = c.CheckName(ctx); refusal != nil {
+				return
+			}
+		}
+		card.Roles = roles
+		sub, refusal = c.nc.Subscribe(wire.Ping(c.Agent()), func(m *nats.Msg) {
+			p := pulse()
+			p.Machine = machine
+			_ = m.Respond(wire.Encode(p)) // the asker times out
+		})
 	})
-	return err
+	return cmp.Or(refusal, err)
+}
+
+// CheckName fails with message.Conflict if a sidecar runs under the agent's name.
+func (c *Conn) CheckName(ctx context.Context) error {
+	// The broker takes a moment to notice one that was killed.
+	peers := []Peer{{Name: c.Agent()}}
+	for range 3 {
+		if err := c.ping(ctx, peers); err != nil || !peers[0].Online {
+			return err
+		}
+		if p := peers[0].Pulse; p != nil {
+			return message.Conflict.Errorf("the name %s is held by a sidecar on the machine %s; stop it, or take another name", c.Agent(), message.Quote(p.Machine))
+		}
+	}
+	return message.Conflict.Errorf("the name %s is held by a sidecar that does not answer; the broker drops it within half a minute", c.Agent())
 }
 
 // Roster returns every agent of the space, by name. Nothing is sent while
@@ -53,23 +88,31 @@ func (c *Conn) Roster(ctx context.Context) ([]Peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	peers := make([]Peer, len(cards))
+	var peers []Peer
+	for _, name := range slices.Sorted(maps.Keys(cards)) {
+		peers = append(peers, Peer{Name: name, Card: cards[name]})
+	}
+	return peers, c.ping(ctx, peers)
+}
+
+// ping sets Online and Pulse.
+func (c *Conn) ping(ctx context.Context, peers []Peer) error {
 	batch := rand.Text()
 	answers := make(chan *nats.Msg, len(peers))
 	sub, err := c.nc.ChanSubscribe(wire.Pong(c.Agent(), batch, "*"), answers)
 	if err != nil {
-		return nil, c.unreachable(err)
+		return c.unreachable(err)
 	}
 	defer func() { _ = sub.Unsubscribe() }()
 
 	// Each agent learns only its own reply subject, so it cannot answer for another.
 	asked := make(map[string]*Peer, len(peers))
-	for i, name := range slices.Sorted(maps.Keys(cards)) {
-		peers[i] = Peer{Name: name, Card: cards[name], Online: true}
+	for i := range peers {
+		peers[i].Online = true
 		reply := wire.Pong(c.Agent(), batch, rand.Text())
 		asked[reply] = &peers[i]
-		if err := c.nc.PublishRequest(wire.Ping(name), reply, nil); err != nil {
-			return nil, c.unreachable(err)
+		if err := c.nc.PublishRequest(wire.Ping(peers[i].Name), reply, nil); err != nil {
+			return c.unreachable(err)
 		}
 	}
 	for timeout := time.After(pingTimeout); len(asked) > 0; {
@@ -84,12 +127,12 @@ func (c *Conn) Roster(ctx context.Context) ([]Peer, error) {
 			}
 		case <-timeout:
 			// Silence says something of an agent only if the broker is still there.
-			return peers, c.Flush(ctx)
+			return c.Flush(ctx)
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
-	return peers, nil
+	return nil
 }
 
 // absences finds out whether a recipient is offline at no cost in time: a probe

@@ -64,6 +64,7 @@ type query struct {
 	Seq      uint64     `json:"seq,omitempty"`
 	Since    *time.Time `json:"start_time,omitempty"`
 	Filter   string     `json:"next_by_subj,omitempty"`
+	Last     string     `json:"last_by_subj,omitempty"`
 	LastEach []string   `json:"multi_last,omitempty"`
 	Batch    int        `json:"batch,omitempty"`
 	MaxBytes int        `json:"max_bytes,omitempty"`
@@ -159,7 +160,28 @@ func (c *Conn) first(ctx context.Context, stream string, q query) (stored, error
 
 // last returns the message of a subject that keeps one, as first does.
 func (c *Conn) last(ctx context.Context, stream, subject string) (stored, error) {
-	return c.first(ctx, stream, query{LastEach: []string{subject}})
+	if !c.clustered {
+		return c.first(ctx, stream, query{LastEach: []string{subject}})
+	}
+	return c.fromLeader(ctx, stream, query{Last: subject})
+}
+
+// fromLeader reads one message from a stream's leader, which is never behind.
+func (c *Conn) fromLeader(ctx context.Context, stream string, q query) (stored, error) {
+	var answer struct {
+		Message struct {
+			Subject string
+			Seq     uint64
+			Time    time.Time
+			Data    []byte
+		}
+	}
+	err := c.api(ctx, wire.LeaderGet(stream), q, &answer)
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == jetstream.JSErrCodeMessageNotFound {
+		err = nil
+	}
+	m := answer.Message
+	return stored{m.Subject, m.Seq, m.Time, m.Data}, err
 }
 
 // only is last for a stream of which a credential allows only some subjects.
@@ -224,10 +246,16 @@ func (c *Conn) remove(ctx context.Context, stream string, seq uint64) error {
 	return err
 }
 
+// encoded is a body that put stores as it is.
+type encoded []byte
+
 // put stores a record and returns its sequence. It may be sent more than once,
 // so anything but a last value needs a message id among opts.
 func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstream.PublishOpt) (ack *jetstream.PubAck, err error) {
-	data := wire.Encode(body)
+	data, ready := body.(encoded)
+	if !ready {
+		data = wire.Encode(body)
+	}
 	opts = append(opts, jetstream.WithRetryAttempts(0))
 	err = c.retry(ctx, func(ctx context.Context) error {
 		ack, err = c.js.Publish(ctx, subject, data, opts...)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -21,6 +22,8 @@ type Watcher interface {
 	Card()
 	// Missed says that news may have been lost, so every feed needs another look.
 	Missed()
+	// Poll is Missed as a matter of routine: a cluster can lose news unnoticed.
+	Poll()
 }
 
 // Watch is a subscription to news of an agent's feeds.
@@ -107,8 +110,14 @@ func (w *Watch) run(ctx context.Context) {
 	me := w.c.Agent()
 	mailbox := Mailbox(me)
 	reconnects := w.c.nc.Stats().Reconnects
+	var poll <-chan time.Time
+	if w.c.clustered {
+		poll = time.Tick(2 * time.Second)
+	}
 	for {
 		select {
+		case <-poll:
+			w.to.Poll()
 		case m := <-w.news:
 			w.tell(mailbox, m)
 		case <-w.missed:

@@ -15,15 +15,55 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// connect joins the local mesh as the agent, starting the broker and setting
-// the agent up if this is the first time.
-func connect(ctx context.Context, cfg Config, keys *admin.Keys) (*mesh.Conn, error) {
-	local := cfg.Home.Broker(cfg.Program)
-	if _, err := local.Start(); err != nil {
-		return nil, message.Unreachable.Errorf("%w", err)
+// Operate connects to the home's mesh as the operator of cfg's space.
+func Operate(ctx context.Context, cfg Config) (*admin.Operator, error) {
+	if cfg.Invitation != nil {
+		return nil, message.Denied.Errorf("this takes the mesh's keys, which an invitation does not carry: run it where the mesh was set up")
 	}
+	keys, route, err := reach(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return keys.Connect(ctx, cfg.Space, route)
+}
+
+// reach returns the home's keys and the way to its mesh, starting the local broker if that is it.
+func reach(cfg Config) (*admin.Keys, mesh.Route, error) {
+	keys, err := cfg.Home.Keys()
+	if err != nil {
+		return nil, mesh.Route{}, err
+	}
+	local := cfg.Home.Broker(cfg.Program)
+	route := keys.Route(local.Dial)
+	if route.Dial != nil {
+		if _, err := local.Start(); err != nil {
+			return nil, route, message.Unreachable.Errorf("%w", err)
+		}
+	}
+	return keys, route, nil
+}
+
+// connect joins the mesh as the agent, setting it up if this is its first time.
+// shared says that other machines may use the mesh.
+func connect(ctx context.Context, cfg Config) (conn *mesh.Conn, shared bool, err error) {
+	if cfg.Invitation != nil {
+		cred, err := cfg.Invitation.Credential(cfg.Agent, cfg.Roles)
+		if err == nil {
+			conn, err = enter(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Log: cfg.Log})
+		}
+		return conn, true, err
+	}
+	keys, route, err := reach(cfg)
+	if err != nil {
+		return nil, false, err
+	}
+	conn, err = connectWithKeys(ctx, cfg, keys, route)
+	return conn, len(keys.Network.Servers) > 0, err
+}
+
+func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route mesh.Route) (*mesh.Conn, error) {
 	asOperator := func(ctx context.Context, do func(*admin.Operator) error) error {
-		op, err := keys.Connect(ctx, cfg.Space, local.Dial)
+		op, err := keys.Connect(ctx, cfg.Space, route)
 		if err != nil {
 			return err
 		}
@@ -40,7 +80,7 @@ func connect(ctx context.Context, cfg Config, keys *admin.Keys) (*mesh.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	opts := mesh.Options{Credential: cred, Dial: local.Dial, Log: cfg.Log}
+	opts := mesh.Options{Credential: cred, Route: route, Log: cfg.Log}
 	opts.MakeRoom = func(ctx context.Context, agent string) (made bool, err error) {
 		err = asOperator(ctx, func(op *admin.Operator) error {
 			made, err = op.MakeRoom(ctx, agent)

@@ -42,6 +42,13 @@ func (h Home) AgentDir(space, agent string) string { return h.Path("spaces", spa
 
 // Keys returns the home's keys, after making the home if it is new.
 func (h Home) Keys() (*admin.Keys, error) {
+	if err := h.prepare(); err != nil {
+		return nil, err
+	}
+	return admin.OpenKeys(h.Path("keys"))
+}
+
+func (h Home) prepare() error {
 	format, err := os.ReadFile(h.Path("format"))
 	if errors.Is(err, fs.ErrNotExist) {
 		if format, err = []byte(homeFormat), os.MkdirAll(string(h), 0o700); err == nil {
@@ -49,12 +56,12 @@ func (h Home) Keys() (*admin.Keys, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the home folder cannot be used: %w", err)
+		return fmt.Errorf("the home folder cannot be used: %w", err)
 	}
 	if found := strings.TrimSpace(string(format)); found != homeFormat {
-		return nil, fmt.Errorf("%s has format %.20q and this meshmail reads format %s: upgrade it", h, found, homeFormat)
+		return fmt.Errorf("%s has format %.20q and this meshmail reads format %s: upgrade it", h, found, homeFormat)
 	}
-	return admin.OpenKeys(h.Path("keys"))
+	return nil
 }
 
 // Broker returns the home's broker. program is the meshmail binary that starts it.

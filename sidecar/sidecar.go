@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -29,7 +28,9 @@ import (
 
 // Config is an agent's settings. Its names must be valid.
 type Config struct {
-	Home         Home
+	Home Home
+	// Invitation, if set, is used instead of the home's keys and broker.
+	Invitation   *admin.Invitation
 	Space, Agent string
 	Roles, Join  []string
 	// From, unless empty, limits whose requests the agent takes.
@@ -56,6 +57,8 @@ type Sidecar struct {
 	*meshtools.Agent
 	// Waking follows the host's turns and paces its notices.
 	Waking *wake.Host
+	// shared says that other machines may use the mesh.
+	shared bool
 	cfg    Config
 	name   *nameLock // nil for a visit that need not be the only reader
 
@@ -84,6 +87,9 @@ func StartNumbered(ctx context.Context, cfg Config, base string) (*Sidecar, erro
 	if cfg.Agent != "" {
 		return Start(ctx, cfg)
 	}
+	if cfg.Invitation != nil {
+		return startInvited(ctx, cfg)
+	}
 	cfg.Agent = base
 	for n := 2; ; n++ {
 		if s, err := Start(ctx, cfg); !errors.Is(err, message.Conflict) {
@@ -93,13 +99,23 @@ func StartNumbered(ctx context.Context, cfg Config, base string) (*Sidecar, erro
 	}
 }
 
+// startInvited takes the first free name of an invitation.
+func startInvited(ctx context.Context, cfg Config) (s *Sidecar, err error) {
+	for _, cred := range cfg.Invitation.Agents {
+		cfg.Agent = cred.Agent
+		if s, err = Start(ctx, cfg); !errors.Is(err, message.Conflict) && !errors.Is(err, message.Denied) {
+			break
+		}
+	}
+	return s, err
+}
+
 // Alone joins the mesh without taking the name, for work that needs no inbox.
 func Alone(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
 
 func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err error) {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	keys, err := cfg.Home.Keys()
-	if err != nil {
+	if err := cfg.Home.prepare(); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(cfg.Home.AgentDir(cfg.Space, cfg.Agent), 0o700); err != nil {
@@ -111,12 +127,13 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 			return nil, err
 		}
 	}
-	conn, err := connect(ctx, cfg, keys)
+	conn, shared, err := connect(ctx, cfg)
 	if err != nil {
 		s.name.release()
 		return nil, err
 	}
 	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, From: cfg.From, Claims: cfg.Claims, Log: cfg.Log})
+	s.shared = shared
 	dir, _ := os.Getwd()
 	s.Waking = wake.NewHost(box, cfg.Route)
 	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box,
@@ -129,7 +146,7 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 
 // stay does what sets a running sidecar apart from a visit.
 func (s *Sidecar) stay(ctx context.Context) (err error) {
-	if err := s.Conn.UpdateCard(ctx, func(card *mesh.Card) { card.Roles = slices.Clone(s.cfg.Roles) }); err != nil {
+	if err := s.Conn.TakeName(ctx, s.cfg.Roles, s.shared, s.Pulse); err != nil {
 		return err
 	}
 	for _, channel := range s.cfg.Join {
@@ -137,7 +154,7 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := errors.Join(s.Conn.AnswerPings(s.Pulse), s.Inbox.Open(ctx)); err != nil {
+	if err := s.Inbox.Open(ctx); err != nil {
 		return err
 	}
 	if s.listener, err = s.name.listen(ctx); err != nil {

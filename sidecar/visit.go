@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -44,7 +45,10 @@ func enterVisit(ctx context.Context, cfg Config, reads bool) (*client.Client, fu
 		} else if err != nil {
 			return nil, nil, err
 		}
-		if err := s.addRoles(ctx); err != nil {
+		if reads && s.shared {
+			err = s.Conn.CheckName(ctx)
+		}
+		if err := cmp.Or(err, s.addRoles(ctx)); err != nil {
 			s.Close()
 			return nil, nil, err
 		}

@@ -60,7 +60,7 @@ func (r *rig) sidecar(name string, flags ...string) *client.Process {
 
 // jetStream returns a new authenticated nats.go connection to the rig's broker.
 func (r *rig) jetStream() jetstream.JetStream {
-	op := must(must(r.home.Keys()).Connect(r.ctx, space, r.home.Broker(r.binary).Dial))
+	op := must(sidecar.Operate(r.ctx, sidecar.Config{Home: r.home, Space: space, Program: r.binary}))
 	r.later(op.Close)
 	return op.JetStream()
 }

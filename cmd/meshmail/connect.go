@@ -53,7 +53,7 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 			}
 		}
 		for _, flag := range [][2]string{
-			{"as", s.Agent}, {"space", s.Space}, {"role", strings.Join(s.Roles, ",")}, {"join", strings.Join(s.Join, ",")},
+			{"as", s.Agent}, {"creds", s.creds}, {"space", s.Space}, {"role", strings.Join(s.Roles, ",")}, {"join", strings.Join(s.Join, ",")},
 			{"budget", strconv.Itoa(s.Budget)}, {"claims", strconv.Itoa(s.Claims)},
 			{"mailbox-limit", strconv.Itoa(s.Limits.Mailbox)}, {"keep", s.Limits.Keep.String()},
 		} {

@@ -62,5 +62,8 @@ func (s *settings) commandLine(command string) string {
 	if usual, _ := sidecar.DefaultHome(); s.Home != usual {
 		words = append(words, "--home", shellescape.Quote(string(s.Home)))
 	}
+	if s.creds != "" {
+		words = append(words, "--creds", shellescape.Quote(s.creds))
+	}
 	return strings.Join(words, " ")
 }

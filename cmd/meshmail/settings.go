@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
 )
@@ -20,15 +21,15 @@ import (
 // settings is the flags that every command takes. After resolve, Config is ready.
 type settings struct {
 	sidecar.Config
-	home string
-	json bool
+	home, creds string
+	json        bool
 }
 
 // variables maps each shared flag to the environment variable that stands in for it.
 var variables = map[string]string{
 	"as": "MESHMAIL_AGENT", "role": "MESHMAIL_ROLE", "join": "MESHMAIL_JOIN", "space": "MESHMAIL_SPACE",
 	"home": "MESHMAIL_HOME", "budget": "MESHMAIL_BUDGET", "claims": "MESHMAIL_CLAIMS",
-	"mailbox-limit": "MESHMAIL_MAILBOX_LIMIT", "keep": "MESHMAIL_KEEP",
+	"mailbox-limit": "MESHMAIL_MAILBOX_LIMIT", "keep": "MESHMAIL_KEEP", "creds": "MESHMAIL_CREDS",
 }
 
 func (s *settings) register(root *cobra.Command) {
@@ -38,6 +39,7 @@ func (s *settings) register(root *cobra.Command) {
 	f.StringSliceVar(&s.Join, "join", nil, "join `CHANNEL` first; repeatable")
 	f.StringVar(&s.Space, "space", "", "use the space `NAME` (default: one per git repository)")
 	f.StringVar(&s.home, "home", "", "keep state in `DIR` (default: ~/.local/state/meshmail)")
+	f.StringVar(&s.creds, "creds", "", "join the mesh that the invitation `FILE` is for")
 	f.IntVar(&s.Budget, "budget", message.DefaultBudget, "fit each answer in `BYTES`")
 	f.IntVar(&s.Claims, "claims", 1, "hold up to `N` requests at once")
 	f.IntVar(&s.Limits.Mailbox, "mailbox-limit", 0, "let this mailbox hold `N` messages from now on (at first: 200000)")
@@ -76,6 +78,11 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 		dir, _ := os.Getwd()
 		s.Space = sidecar.DefaultSpace(dir)
 	}
+	if s.creds != "" {
+		if err := s.accept(f.Changed); err != nil {
+			return err
+		}
+	}
 	var errs [6]error
 	s.Agent, errs[0] = message.ParseName("agent", s.Agent)
 	s.Space, errs[1] = message.ParseName("space", s.Space)
@@ -85,6 +92,30 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	s.Program, errs[5] = os.Executable()
 	s.Command, s.Log = cmd.Name(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	return errors.Join(errs[:]...)
+}
+
+// accept takes from an invitation the settings that were not given.
+func (s *settings) accept(given func(flag string) bool) (err error) {
+	if s.creds, err = filepath.Abs(s.creds); err != nil {
+		return err
+	}
+	if s.Invitation, err = admin.ReadInvitation(s.creds); err != nil {
+		return failure{err}
+	}
+	first := s.Invitation.Agents[0]
+	if space, _ := message.ParseName("space", s.Space); given("space") && space != first.Space {
+		return fmt.Errorf("the invitation is for space %s, not %s", first.Space, message.Quote(s.Space))
+	}
+	if given("mailbox-limit") || given("keep") {
+		return errors.New("--mailbox-limit and --keep are set where the mesh was set up")
+	}
+	if s.Space = first.Space; !given("as") {
+		s.Agent = first.Agent
+	}
+	if !given("role") {
+		s.Roles = first.Roles
+	}
+	return nil
 }
 
 func homeOf(typed string) (sidecar.Home, error) {

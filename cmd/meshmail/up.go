@@ -1,31 +1,94 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/sidecar"
 )
 
 func upCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "up", Short: "Start the local broker", Args: takes(0, 0),
-		Long: "Start the local broker. Any other command does so too when it needs one.",
+		Long: `Start the local broker. Any other command does so too when it needs one.
+With --listen it is shared, under TLS, with the machines that you invite, until --listen off.`,
 		Example: `  meshmail up
-  meshmail up --foreground`,
+  meshmail up --listen 0.0.0.0:4222 --advertise build.example.com
+  meshmail up --foreground --node node-1`,
 	}
 	foreground := cmd.Flags().Bool("foreground", false, "run it in this process, for a service manager")
-	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) error {
-		if *foreground {
+	listen := cmd.Flags().String("listen", "", "share the mesh at `ADDRESS:PORT` from now on")
+	advertise := cmd.Flags().String("advertise", "", "the `HOST` that other machines dial (default: the address, or this machine's name)")
+	node := cmd.Flags().String("node", "", "run the cluster node in `DIR`, which cluster init wrote")
+	cmd.MarkFlagsMutuallyExclusive("listen", "node")
+	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) (err error) {
+		local := s.Home.Broker(s.Program)
+		if *node != "" {
+			if local, err = sidecar.Node(*node, s.Program); err == nil && *foreground {
+				return sidecar.ServeNode(cmd.Context(), local, s.Log)
+			}
+		} else if err = s.share(cmd.Context(), *listen, *advertise); err == nil && *foreground {
 			return s.Home.ServeBroker(cmd.Context(), s.Log)
 		}
-		if _, err := s.Home.Keys(); err != nil {
+		if err != nil {
 			return err
 		}
-		address, err := s.Home.Broker(s.Program).Start()
+		address, err := local.Start()
 		if err != nil {
 			return err
 		}
 		return s.print(cmd, fmt.Sprintf("The broker is up on %s, as process %d.", address.Addr, address.PID), address)
 	})
 	return s.prints(cmd)
+}
+
+// share stores where the broker listens, and stops one that listens elsewhere.
+func (s *settings) share(ctx context.Context, listen, advertise string) error {
+	keys, err := s.Home.Keys()
+	switch {
+	case err != nil:
+		return err
+	case keys.Network.Elsewhere() && listen != "off":
+		return fmt.Errorf("this home uses the mesh at %s; --listen off returns it to a broker of its own", strings.Join(keys.Network.Servers, ", "))
+	case listen == "":
+		return nil
+	}
+	var network admin.Network
+	if listen != "off" {
+		host, port, err := net.SplitHostPort(listen)
+		if n, _ := strconv.Atoi(port); err != nil || n < 1 || n > 65535 {
+			return usage{errors.New("--listen takes an address and a port, such as 0.0.0.0:4222, or off")}
+		}
+		if host == "" || net.ParseIP(host).IsUnspecified() {
+			host, _ = os.Hostname()
+		}
+		network = admin.Network{Listen: listen, Servers: []string{net.JoinHostPort(cmp.Or(advertise, host), port)}}
+	}
+	moved := network.Listen != keys.Network.Listen
+	if moved && network.Listen != "" {
+		if _, err := s.Home.Broker(s.Program).Stop(ctx); err != nil {
+			return err
+		}
+		// Stored, an address that cannot be had would keep every later command from starting the broker.
+		probe, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
+		if err != nil {
+			_, restart := s.Home.Broker(s.Program).Start()
+			return errors.Join(err, restart)
+		}
+		_ = probe.Close()
+	}
+	if err := keys.SetNetwork(network); err != nil || !moved {
+		return err
+	}
+	_, err = s.Home.Broker(s.Program).Stop(ctx)
+	return err
 }

@@ -2,15 +2,31 @@ package admin
 
 import (
 	"fmt"
+	"net"
 	"path/filepath"
 	"strings"
 
 	"github.com/nats-io/jwt/v2"
 )
 
-// ServerConfig returns the nats-server configuration of a broker that trusts
-// these keys and stores its data in dir.
+// ServerConfig returns the nats-server configuration of this machine's broker, which stores its data in dir.
 func (k *Keys) ServerConfig(dir string) (string, error) {
+	if k.Network.Listen == "" {
+		return k.config(dir, `listen: "127.0.0.1:-1"`)
+	}
+	host, _, _ := net.SplitHostPort(k.Network.Servers[0])
+	if err := k.writeCertificate(dir, host); err != nil {
+		return "", err
+	}
+	return k.config(dir, fmt.Sprintf("listen: %s\ntls { %s }", quote(k.Network.Listen), tlsFiles(dir)))
+}
+
+func tlsFiles(dir string) string {
+	return fmt.Sprintf("cert_file: %s, key_file: %s, timeout: 5", quote(filepath.Join(dir, certFile)), quote(filepath.Join(dir, keyFile)))
+}
+
+// config returns a configuration that starts with listening, and trusts these keys alone.
+func (k *Keys) config(dir, listening string) (string, error) {
 	operator, system := k.operator(), k.account(systemSpace)
 	operatorClaims := jwt.NewOperatorClaims(operator.public)
 	operatorClaims.Name, operatorClaims.SystemAccount = "meshmail", system.public
@@ -21,7 +37,7 @@ func (k *Keys) ServerConfig(dir string) (string, error) {
 	systemClaims := jwt.NewAccountClaims(system.public)
 	systemClaims.Name = systemSpace
 	systemJWT, err := systemClaims.Encode(operator)
-	return fmt.Sprintf(`listen: "127.0.0.1:-1"
+	return fmt.Sprintf(`%s
 # A credential lists its permissions, which can outgrow the default 4 KiB.
 max_control_line: 256KB
 # A machine that vanishes counts as offline within half a minute.
@@ -33,9 +49,9 @@ jetstream {
 }
 operator: %q
 system_account: %q
-resolver { type: full, dir: %s }
+resolver { type: full, dir: %s, interval: "5s" }
 resolver_preload { %s: %q }
-`, quote(dir), operatorJWT, system.public, quote(filepath.Join(dir, "accounts")), system.public, systemJWT), err
+`, listening, quote(dir), operatorJWT, system.public, quote(filepath.Join(dir, "accounts")), system.public, systemJWT), err
 }
 
 // quote writes a string in nats-server's syntax, which lacks Go's Unicode escapes.

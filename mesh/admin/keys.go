@@ -4,6 +4,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 // Keys is the authority over a mesh. Every key is derived from one secret, so
@@ -27,6 +29,8 @@ import (
 type Keys struct {
 	dir  string
 	root []byte
+	// Network is where the mesh is, unless it is on this machine alone.
+	Network Network
 }
 
 // OpenKeys reads the secret in dir, making it on first use.
@@ -40,7 +44,7 @@ func OpenKeys(dir string) (*Keys, error) {
 	if k.root = bytes.TrimSpace(text); err == nil && len(k.root) != 52 {
 		err = fmt.Errorf("%s is damaged: restore it from a backup", path)
 	}
-	return k, err
+	return k, cmp.Or(err, k.loadNetwork())
 }
 
 func (k *Keys) create(path string) ([]byte, error) {
@@ -92,15 +96,35 @@ func (k *Keys) user(space, agent string) key {
 	return k.derive(nkeys.PrefixByteUser, "agent "+space+" "+agent)
 }
 
-// Issue returns a credential that lets an agent act as itself and hold its roles.
+// Issue returns a credential that lets an agent of this machine act as itself and hold its roles.
 func (k *Keys) Issue(space, agent string, roles []string) (mesh.Credential, error) {
-	user := k.user(space, agent)
+	channelKey := func(channel string) []byte { return k.channelKey(space, channel) }
+	return k.sign(k.user(space, agent), mesh.Credential{Agent: agent, Space: space, Roles: roles, ChannelKey: channelKey})
+}
+
+func (k *Keys) channelKey(space, channel string) []byte {
+	key, _ := hkdf.Key(sha256.New, k.root, nil, "channel "+space+" "+channel, 32)
+	return key
+}
+
+// sign completes a credential for a user's key.
+func (k *Keys) sign(user key, cred mesh.Credential) (_ mesh.Credential, err error) {
 	claims := jwt.NewUserClaims(user.public)
-	claims.Name = agent
-	if agent != operatorAgent {
-		claims.Pub.Allow, claims.Sub.Allow = wire.Permissions(agent, roles)
+	if claims.Name = cred.Agent; cred.Agent != operatorAgent {
+		claims.Pub.Allow, claims.Sub.Allow = wire.Permissions(cred.Agent, cred.Roles, cred.Posts)
 	}
-	token, err := claims.Encode(k.account(space))
+	var signer nkeys.KeyPair = k.account(cred.Space)
+	if given := k.Network.Account; given != nil {
+		if cred.Space != given.Space {
+			return cred, message.Invalid.Errorf("this home's NATS account holds one space: give --space %s", given.Space)
+		}
+		if signer, err = nkeys.FromSeed([]byte(given.Seed)); err != nil {
+			return cred, err
+		}
+		claims.IssuerAccount = given.ID
+	}
 	seed, _ := user.Seed()
-	return mesh.Credential{JWT: token, Seed: string(seed), Agent: agent, Space: space, Roles: roles}, err
+	cred.Seed = string(seed)
+	cred.JWT, err = claims.Encode(signer)
+	return cred, err
 }

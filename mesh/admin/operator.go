@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"github.com/nats-io/jwt/v2"
@@ -20,29 +19,32 @@ import (
 // Operator is a connection that may do anything in one space.
 type Operator struct {
 	*mesh.Conn
-	keys *Keys
+	keys  *Keys
+	route mesh.Route
 }
 
 // Connect returns the operator of a space, which it creates on first use.
-func (k *Keys) Connect(ctx context.Context, space string, dial func() (net.Conn, error)) (*Operator, error) {
-	if err := k.ensureAccount(ctx, space, dial); err != nil {
-		return nil, err
+func (k *Keys) Connect(ctx context.Context, space string, route mesh.Route) (*Operator, error) {
+	if k.Network.Account == nil {
+		if err := k.updateAccount(ctx, space, route, nil); err != nil {
+			return nil, err
+		}
 	}
-	conn, err := k.connect(space, dial)
-	return &Operator{conn, k}, err
+	conn, err := k.connect(space, route)
+	return &Operator{conn, k, route}, err
 }
 
-func (k *Keys) connect(space string, dial func() (net.Conn, error)) (*mesh.Conn, error) {
+func (k *Keys) connect(space string, route mesh.Route) (*mesh.Conn, error) {
 	cred, err := k.Issue(space, operatorAgent, nil)
 	if err != nil {
 		return nil, err
 	}
-	return mesh.Connect(mesh.Options{Credential: cred, Dial: dial})
+	return mesh.Connect(mesh.Options{Credential: cred, Route: route})
 }
 
-// ensureAccount gives the broker the NATS account that keeps a space apart.
-func (k *Keys) ensureAccount(ctx context.Context, space string, dial func() (net.Conn, error)) error {
-	system, err := k.connect(systemSpace, dial)
+// updateAccount gives the broker the NATS account that keeps a space apart, with any users to revoke.
+func (k *Keys) updateAccount(ctx context.Context, space string, route mesh.Route, revoke []string) error {
+	system, err := k.connect(systemSpace, route)
 	if err != nil {
 		return err
 	}
@@ -54,12 +56,23 @@ func (k *Keys) ensureAccount(ctx context.Context, space string, dial func() (net
 	defer unlock()
 	account := k.account(space)
 	known, err := system.Request(ctx, "$SYS.REQ.ACCOUNT."+account.public+".CLAIMS.LOOKUP", nil)
-	if err != nil || len(known.Data) > 0 {
+	if err != nil || len(known.Data) > 0 && revoke == nil {
 		return err
+	}
+	if old, err := jwt.DecodeAccountClaims(string(known.Data)); err == nil {
+		time.Sleep(time.Until(time.Unix(old.IssuedAt+1, 0))) // a node that catches up keeps the later of two, by the second
 	}
 	claims := jwt.NewAccountClaims(account.public)
 	claims.Name = space
 	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit}
+	// The list is kept here, since the node that answered may have missed an earlier revocation.
+	revoked, err := k.addToList(space+".revoked", revoke...)
+	if err != nil {
+		return err
+	}
+	for _, user := range revoked {
+		claims.Revoke(user)
+	}
 	token, err := claims.Encode(k.operator())
 	if err != nil {
 		return err
@@ -90,8 +103,8 @@ func (o *Operator) Provision(ctx context.Context, agent string, roles []string, 
 		return err
 	}
 	defer unlock()
-	keep, err := o.keep(ctx, limits.Keep)
-	if err != nil {
+	var keep time.Duration
+	if err := o.Patiently(ctx, func(ctx context.Context) (err error) { keep, err = o.keep(ctx, limits.Keep); return err }); err != nil {
 		return err
 	}
 	streams := append(wire.SpaceStreams(keep), wire.AgentStreams(agent, cmp.Or(limits.Mailbox, message.DefaultMailbox), keep)...)
@@ -135,7 +148,33 @@ func (o *Operator) keep(ctx context.Context, given time.Duration) (time.Duration
 	return posts.CachedInfo().Config.MaxAge, nil
 }
 
+// Fit suits a stream to where the mesh runs.
+func (o *Operator) Fit(s *jetstream.StreamConfig) {
+	if s.Replicas = max(1, o.keys.Network.Replicas); s.Replicas > 1 {
+		s.PersistMode = jetstream.DefaultPersistMode // replicas cannot skip their syncs
+	}
+}
+
+// Patiently repeats do while a cluster that has just started finds its peers and leaders.
+func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error) error {
+	if !o.Clustered() {
+		return do(ctx)
+	}
+	for giveUp := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		try, cancel := context.WithTimeout(ctx, 3*time.Second)
+		err := do(try)
+		if cancel(); err == nil || errors.Is(err, message.Invalid) || ctx.Err() != nil || time.Now().After(giveUp) {
+			return err
+		}
+	}
+}
+
 func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig, resize bool) error {
+	o.Fit(&want)
+	return o.Patiently(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, resize) })
+}
+
+func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConfig, resize bool) error {
 	js := o.JetStream()
 	stream, err := js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -145,6 +184,7 @@ func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig
 		return err
 	}
 	have := stream.CachedInfo()
+	want.Replicas, want.PersistMode = have.Config.Replicas, have.Config.PersistMode
 	if !resize {
 		want.MaxMsgs, want.MaxMsgsPerSubject = have.Config.MaxMsgs, have.Config.MaxMsgsPerSubject
 	}

@@ -103,6 +103,9 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 		if a, ok := l.Running(); ok {
 			return a, nil
 		}
+		if err := l.checkRoom(); err != nil {
+			return Address{}, err
+		}
 		if exited == nil && !l.alive() {
 			var err error
 			if exited, err = l.spawn(); err != nil {
@@ -118,6 +121,16 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 		}
 	}
 	return Address{}, fmt.Errorf("the broker did not start within %s; see %s", startTimeout, l.path(logFile))
+}
+
+// checkRoom fails if the broker's disk is too full for it to start.
+func (l Local) checkRoom() error {
+	const least = 1 << 20
+	var disk syscall.Statfs_t
+	if syscall.Statfs(l.Dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < least {
+		return fmt.Errorf("the disk that holds %s is full; it works again once there is room", l.Dir)
+	}
+	return nil
 }
 
 // spawn starts a broker that outlives its starter and holds nothing of it: no

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -37,6 +39,27 @@ func (l Local) Serve(ctx context.Context, config string, log *slog.Logger) error
 	l.forget(addressFile, stoppedFile)
 	defer l.forget(addressFile)
 
+	for {
+		err := l.serve(ctx, config, log)
+		if err == nil || !outOfSpace(err.Error()) {
+			return err
+		}
+		// A stream that has failed to write refuses everything until the server starts again.
+		log.Error("the disk is full; the broker waits for room", "err", err)
+		l.forget(addressFile)
+		for full := true; full; full = l.checkRoom() != nil {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(250 * time.Millisecond):
+			}
+		}
+	}
+}
+
+func outOfSpace(text string) bool { return strings.Contains(text, syscall.ENOSPC.Error()) }
+
+func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error {
 	fatal := make(chan error, 1)
 	srv, err := newServer(config, serverLog{log, fatal})
 	if err != nil {
@@ -64,7 +87,7 @@ func (l Local) Serve(ctx context.Context, config string, log *slog.Logger) error
 		case err := <-fatal:
 			return err
 		case <-time.After(2 * time.Second):
-			if _, err := os.Stat(lock.Path()); errors.Is(err, os.ErrNotExist) {
+			if _, err := os.Stat(l.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}
 		}
@@ -89,11 +112,17 @@ type serverLog struct {
 	fatal chan error
 }
 
-func (serverLog) Noticef(string, ...any)           {}
-func (serverLog) Debugf(string, ...any)            {}
-func (serverLog) Tracef(string, ...any)            {}
-func (l serverLog) Warnf(format string, v ...any)  { l.log.Warn(fmt.Sprintf(format, v...)) }
-func (l serverLog) Errorf(format string, v ...any) { l.log.Error(fmt.Sprintf(format, v...)) }
+func (serverLog) Noticef(string, ...any)          {}
+func (serverLog) Debugf(string, ...any)           {}
+func (serverLog) Tracef(string, ...any)           {}
+func (l serverLog) Warnf(format string, v ...any) { l.log.Warn(fmt.Sprintf(format, v...)) }
+
+func (l serverLog) Errorf(format string, v ...any) {
+	text := fmt.Sprintf(format, v...)
+	if l.log.Error(text); outOfSpace(text) {
+		l.Fatalf("%s", text)
+	}
+}
 
 func (l serverLog) Fatalf(format string, v ...any) {
 	select {

@@ -130,7 +130,7 @@ func (m *Mesh) Keys() *admin.Keys {
 
 // Operator returns a connection that may do anything in Space.
 func (m *Mesh) Operator() *admin.Operator {
-	op, err := m.Keys().Connect(m.T.Context(), Space, m.Broker().Dial)
+	op, err := sidecar.Operate(m.T.Context(), sidecar.Config{Home: m.Home, Space: Space, Program: Binary(m.T)})
 	Must(m.T, err)
 	m.T.Cleanup(op.Close)
 	return op

@@ -112,6 +112,13 @@ func (in *Inbox) open(ctx context.Context) (err error) {
 	if err := in.reload(ctx); err != nil {
 		return err
 	}
+	if in.conn.Clustered() {
+		// It may have come from a replica that lags; writing it back finds that out.
+		in.locked(func() { in.edits++ })
+		if err := in.save(ctx); err != nil {
+			return err
+		}
+	}
 	in.locked(func() {
 		in.mail.stale, in.mentions.stale = true, true
 		in.mail.cursor, in.mentions.cursor = in.mail.track.Done.Skip(0), in.mentions.track.Done.Skip(0)

@@ -23,7 +23,7 @@ func open(m *mt.Mesh, agent string, opts inbox.Options) *inbox.Inbox {
 	mt.Must(m.T, m.Operator().Provision(m.T.Context(), agent, opts.Roles, admin.Limits{}))
 	cred, err := m.Keys().Issue(mt.Space, agent, opts.Roles)
 	mt.Must(m.T, err)
-	conn, err := mesh.Connect(mesh.Options{Credential: cred, Dial: m.Broker().Dial})
+	conn, err := mesh.Connect(mesh.Options{Credential: cred, Route: mesh.Route{Dial: m.Broker().Dial}})
 	mt.Must(m.T, err)
 	in := inbox.New(conn, opts)
 	m.T.Cleanup(func() {

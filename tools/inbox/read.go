@@ -96,6 +96,9 @@ func (in *Inbox) catchUp(ctx context.Context) error {
 	if err := in.Open(ctx); err != nil {
 		return err
 	}
+	if in.conn.Clustered() { // where news takes its own way, and may not be here yet
+		defer watcher{in}.Poll()
+	}
 	return in.watch.Sync(ctx)
 }
 

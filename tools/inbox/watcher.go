@@ -69,7 +69,7 @@ func (w watcher) Card() {
 	w.in.kick()
 }
 
-func (w watcher) Missed() {
+func (w watcher) Poll() {
 	in := w.in
 	in.locked(func() {
 		in.mail.stale, in.mentions.stale = true, true
@@ -79,6 +79,14 @@ func (w watcher) Missed() {
 		for _, q := range in.queues {
 			q.stale = true
 		}
+		in.signal()
+	})
+}
+
+func (w watcher) Missed() {
+	w.Poll()
+	in := w.in
+	in.locked(func() {
 		// A broker that crashed may have lost the last position.
 		in.edits++
 		in.arrived(true)

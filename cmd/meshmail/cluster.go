@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+func clusterCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "cluster", Short: "Put this home's mesh on a NATS cluster", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return errors.New("say init or use") },
+	}
+	cmd.AddCommand(clusterInitCommand(s), clusterUseCommand(s))
+	return cmd
+}
+
+var nodeAddress = regexp.MustCompile(`^(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5})(?::(\d{1,5}))?$`)
+
+const leftBehind = "Mail in this home's own broker stays there: backup before, and restore after, to move it."
+
+func clusterInitCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "init HOST:PORT HOST:PORT HOST:PORT...", Short: "Write a folder for each node of a new cluster", Args: takes(3, 9),
+		Long: "Write a folder for each node of a new cluster, and use that cluster from now on.\n" +
+			"Nodes talk to each other on PORT+2000, or on the port given as HOST:PORT:PORT.\n" + leftBehind,
+		Example: "  meshmail cluster init a.example.com:4222 b.example.com:4222 c.example.com:4222",
+	}
+	out := cmd.Flags().String("out", "meshmail-cluster", "write the folders in `DIR`")
+	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
+		var nodes []admin.Node
+		for _, arg := range args {
+			var node admin.Node
+			if parts := nodeAddress.FindStringSubmatch(arg); parts != nil {
+				node.Host = parts[1] + parts[2]
+				node.Port, _ = strconv.Atoi(parts[3])
+				node.RoutePort, _ = strconv.Atoi(cmp.Or(parts[4], strconv.Itoa(node.Port+2000)))
+			}
+			if min(node.Port, node.RoutePort) < 1 || max(node.Port, node.RoutePort) > 65535 || slices.Contains(nodes, node) {
+				return usage{fmt.Errorf("%s is not a HOST:PORT of its own", message.Quote(arg))}
+			}
+			nodes = append(nodes, node)
+		}
+		keys, err := s.Home.Keys()
+		if err != nil {
+			return err
+		}
+		folders, err := keys.WriteCluster(*out, nodes)
+		if err != nil {
+			return err
+		}
+		return s.print(cmd, "Wrote "+strings.Join(folders, ", ")+".\nCopy each to its machine, and there run: meshmail up --node FOLDER\n"+leftBehind, nil)
+	})
+	return cmd
+}
+
+func clusterUseCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "use HOST:PORT...", Short: "Keep one space in an account of a NATS cluster that you already run", Args: takes(1, 99),
+		Long:    "Keep one space in a JetStream account of a NATS cluster that you already run, in operator mode and with TLS.\n" + leftBehind,
+		Example: "  meshmail cluster use nats.example.com:4222 --space team --account-key team.nk",
+	}
+	f, account := cmd.Flags(), new(admin.Account)
+	keyFile := f.String("account-key", "", "the `FILE` with the account's seed, or a signing key's")
+	f.StringVar(&account.ID, "account", "", "the account's public `KEY`, if the seed is a signing key's")
+	caFile := f.String("ca", "", "trust the authorities in `FILE` (default: the system's)")
+	replicas := f.Int("replicas", 3, "keep `N` copies of every stream")
+	_ = cmd.MarkFlagRequired("account-key")
+	cmd.RunE = s.action(func(cmd *cobra.Command, servers []string) error {
+		seed, err := os.ReadFile(*keyFile)
+		if account.Space = s.Space; err == nil {
+			account.Seed, err = admin.ParseAccountKey(seed)
+		}
+		if err == nil && *caFile != "" {
+			var ca []byte
+			ca, err = os.ReadFile(*caFile)
+			account.CA = string(ca)
+		}
+		if err != nil {
+			return err
+		}
+		keys, err := s.Home.Keys()
+		if err != nil {
+			return err
+		}
+		// Tried before it is stored.
+		keys.Network = admin.Network{Servers: servers, Replicas: *replicas, Account: account}
+		op, err := keys.Connect(cmd.Context(), s.Space, keys.Route(nil))
+		if err != nil {
+			return err
+		}
+		op.Close()
+		return cmp.Or(keys.SetNetwork(keys.Network), s.print(cmd, "Space "+s.Space+" is now in that account.\n"+leftBehind, nil))
+	})
+	return cmd
+}

@@ -1,0 +1,158 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Invitation is all that another machine needs to join a space, under one name or any of a pool.
+type Invitation struct {
+	Format int `json:"format"`
+	mesh.Route
+	Agents []mesh.Credential `json:"agents"`
+	// Channels holds the key of each private channel that it names.
+	Channels map[string][]byte `json:"channels,omitempty"`
+}
+
+// Grant is what an invitation allows.
+type Grant struct {
+	Roles, Private []string
+	// Posts, unless nil, is the only channels that it may post in.
+	Posts  []string
+	Limits Limits
+}
+
+// Invite sets agents up, and returns their invitation. Each has a key of its own, which Revoke withdraws.
+func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invitation, error) {
+	k, space := o.keys, o.Space()
+	if len(k.Network.Servers) == 0 {
+		return nil, message.Invalid.Errorf("no other machine can reach this mesh: run `meshmail up --listen ADDRESS:PORT` first")
+	}
+	inv := &Invitation{Format: wire.Version, Route: k.Route(nil), Channels: map[string][]byte{}}
+	for _, channel := range g.Private {
+		if !strings.HasPrefix(channel, mesh.PrivatePrefix) {
+			return nil, message.Invalid.Errorf("a private channel's name starts with %s, as in %[1]s%s", mesh.PrivatePrefix, channel)
+		}
+		inv.Channels[channel] = k.channelKey(space, channel)
+	}
+	for _, name := range names {
+		pair, _ := nkeys.CreateUser()
+		public, _ := pair.PublicKey()
+		cred, err := k.sign(key{pair, public}, mesh.Credential{Agent: name, Space: space, Roles: g.Roles, Posts: g.Posts})
+		if err == nil {
+			err = o.Provision(ctx, name, g.Roles, g.Limits)
+		}
+		if err == nil {
+			err = o.ProvisionFiles(ctx, name)
+		}
+		if err == nil {
+			_, err = k.addToList(space+"."+name+".invited", public)
+		}
+		if err != nil {
+			return nil, err
+		}
+		inv.Agents = append(inv.Agents, cred)
+	}
+	return inv, nil
+}
+
+// addToList appends to a list of public keys beside the mesh's secret, and returns all of it.
+func (k *Keys) addToList(name string, keys ...string) ([]string, error) {
+	path := filepath.Join(k.dir, name)
+	if len(keys) > 0 {
+		file, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY|os.O_SYNC, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		_, err = file.WriteString(strings.Join(keys, "\n") + "\n")
+		if err = errors.Join(err, file.Close()); err != nil {
+			return nil, err
+		}
+	}
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return strings.Fields(string(text)), err
+}
+
+// Revoke withdraws every invitation of the agents, and so cuts their connections. Their mail stays.
+func (o *Operator) Revoke(ctx context.Context, names []string) error {
+	var users []string
+	for _, name := range names {
+		invited, err := o.keys.addToList(o.Space() + "." + name + ".invited")
+		if len(invited) == 0 {
+			return cmp.Or(err, message.NotFound.Errorf("%s was never invited to space %s", name, o.Space()))
+		}
+		users = append(users, invited...)
+	}
+	if o.keys.Network.Account != nil {
+		return message.Denied.Errorf("only the account's own operator can revoke. Ask for: nsc revocations add-user --user-public-key %s", strings.Join(users, ", and "))
+	}
+	return o.keys.updateAccount(ctx, o.Space(), o.route, users)
+}
+
+// marker starts the line that follows a standard NATS credentials file.
+const marker = "meshmail invitation: "
+
+// Write stores the invitation as a file that NATS's own tools also take, for its first agent.
+func (inv *Invitation) Write(path string) error {
+	standard, err := jwt.FormatUserConfig(inv.Agents[0].JWT, []byte(inv.Agents[0].Seed))
+	if err != nil {
+		return err
+	}
+	data, _ := json.Marshal(inv)
+	text := fmt.Sprintf("%s\n%s%s\n", standard, marker, base64.StdEncoding.EncodeToString(data))
+	return renameio.WriteFile(path, []byte(text), 0o600, renameio.IgnoreUmask(), renameio.WithStaticPermissions(0o600))
+}
+
+// ReadInvitation reads what Write stored, even if a mailer has wrapped its lines.
+func ReadInvitation(path string) (*Invitation, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	_, body, _ := strings.Cut(string(text), strings.TrimSpace(marker))
+	data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(body), ""))
+	inv := new(Invitation)
+	if err != nil || json.Unmarshal(data, inv) != nil || len(inv.Agents) == 0 || len(inv.Servers) == 0 {
+		return nil, message.Invalid.Errorf("%s is not a whole invitation from `meshmail invite`", path)
+	}
+	if inv.Format != wire.Version {
+		return nil, message.Invalid.Errorf("%s was %w", path, wire.ErrNewer)
+	}
+	return inv, nil
+}
+
+// Credential returns an agent's credential, if the invitation is for it and those roles.
+func (inv *Invitation) Credential(agent string, roles []string) (mesh.Credential, error) {
+	i := slices.IndexFunc(inv.Agents, func(c mesh.Credential) bool { return c.Agent == agent })
+	if i < 0 {
+		return mesh.Credential{}, message.Denied.Errorf("the invitation is not for %s; its first name is %s", agent, inv.Agents[0].Agent)
+	}
+	cred := inv.Agents[i]
+	cred.ChannelKey = func(channel string) []byte { return inv.Channels[channel] }
+	for _, role := range roles {
+		if !slices.Contains(cred.Roles, role) {
+			return cred, message.Denied.Errorf("the invitation of %s does not name role %s", agent, role)
+		}
+	}
+	return cred, nil
+}

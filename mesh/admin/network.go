@@ -1,0 +1,130 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"github.com/nats-io/nkeys"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Network is where a mesh is when other machines can reach it.
+type Network struct {
+	Format int `json:"format"`
+	// Listen is where this machine's broker listens. If it is empty and there are Servers, the mesh is elsewhere.
+	Listen string `json:"listen,omitempty"`
+	// Servers are the addresses that other machines dial.
+	Servers  []string `json:"servers,omitempty"`
+	Replicas int      `json:"replicas,omitempty"`
+	Account  *Account `json:"account,omitempty"`
+}
+
+// Account is a NATS account that its own operator has handed over for one space.
+type Account struct {
+	Space string `json:"space"`
+	// Seed is the account's key, or with ID one of its signing keys.
+	Seed string `json:"seed"`
+	ID   string `json:"id,omitempty"`
+	CA   string `json:"ca,omitempty"`
+}
+
+// Elsewhere reports whether the mesh has no broker in this home.
+func (n Network) Elsewhere() bool { return n.Listen == "" && len(n.Servers) > 0 }
+
+const networkFile = "network.json"
+
+func (k *Keys) loadNetwork() error {
+	path := filepath.Join(k.dir, networkFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && (json.Unmarshal(data, &k.Network) != nil || k.Network.Format != wire.Version) {
+		err = fmt.Errorf("%s is damaged, or from a newer meshmail", path)
+	}
+	return err
+}
+
+// SetNetwork stores where the mesh is.
+func (k *Keys) SetNetwork(n Network) error {
+	n.Format, k.Network = wire.Version, n
+	data, _ := json.MarshalIndent(n, "", "  ")
+	return renameio.WriteFile(filepath.Join(k.dir, networkFile), data, 0o600)
+}
+
+// Route returns the way to the mesh: through dial, if its broker is in this home and dial is not nil.
+func (k *Keys) Route(dial func() (net.Conn, error)) mesh.Route {
+	switch n := k.Network; {
+	case n.Account != nil:
+		return mesh.Route{Servers: n.Servers, CA: n.Account.CA}
+	case n.Elsewhere() || dial == nil:
+		return mesh.Route{Servers: n.Servers, CA: k.authorityPEM(), ServerName: serverName}
+	}
+	return mesh.Route{Dial: dial, LazyCA: k.authorityPEM, ServerName: serverName}
+}
+
+// ParseAccountKey returns the seed in a key file as nsc writes one.
+func ParseAccountKey(file []byte) (string, error) {
+	seed := regexp.MustCompile(`\bSA[A-Z2-7]{56}\b`).Find(file)
+	if _, err := nkeys.FromSeed(seed); err != nil {
+		return "", message.Invalid.Errorf("the file holds no account seed, which starts with SA")
+	}
+	return string(seed), nil
+}
+
+// NodeConfig is the name of a node's configuration within its folder.
+const NodeConfig = "nats.conf"
+
+// Node is one server of a cluster.
+type Node struct {
+	Host            string
+	Port, RoutePort int
+}
+
+// WriteCluster writes a folder for each node, which meshmail or stock nats-server
+// can run from, and makes the cluster this home's mesh. No node gets the keys.
+func (k *Keys) WriteCluster(dir string, nodes []Node) (folders []string, err error) {
+	var hosts, servers, routes []string
+	for _, n := range nodes {
+		hosts = append(hosts, n.Host)
+		servers = append(servers, net.JoinHostPort(n.Host, strconv.Itoa(n.Port)))
+		routes = append(routes, net.JoinHostPort(n.Host, strconv.Itoa(n.RoutePort)))
+	}
+	for i := range nodes {
+		name := fmt.Sprint("node-", i+1)
+		folder := filepath.Join(dir, name)
+		// Only nodes have certificates, so checking a peer's keeps everyone else out of the cluster.
+		config, err := k.config("data", fmt.Sprintf(`# Run from this folder: meshmail up --node . or nats-server -c %s
+server_name: %s
+listen: %q
+tls { %[4]s }
+cluster {
+  name: meshmail
+  listen: %[5]q
+  routes: ["nats://%[6]s"]
+  tls { %[4]s, ca_file: %[7]q }
+  ping_interval: "1s"
+}`, NodeConfig, name, servers[i], tlsFiles(""), routes[i], strings.Join(routes, `", "nats://`), authorityFile))
+		if err == nil {
+			err = k.writeCertificate(folder, hosts...)
+		}
+		if err = cmp.Or(err, os.WriteFile(filepath.Join(folder, NodeConfig), []byte(config), 0o600)); err != nil {
+			return nil, err
+		}
+		folders = append(folders, folder)
+	}
+	return folders, k.SetNetwork(Network{Servers: servers, Replicas: min(len(nodes), 3)})
+}

@@ -36,7 +36,7 @@ $(HOSTS)/installed: sidecar/hosts/hosttest/package.json
 
 # RUN narrows it, as in RUN=/claude.
 test-hosts: $(HOSTS)/installed
-	$(TEST) -p 1 -timeout 30m -tags hosts -v -run 'Real$(RUN)' $$(dirname $$(grep -rl --include '*_test.go' 'go:build hosts' cmd sidecar) | sort -u | sed 's|^|./|')
+	$(TEST) -p 1 -timeout 30m -tags hosts -v -run 'Real$(RUN)' $$(dirname $$(grep -rl --include '*_test.go' 'go:build hosts' executor sidecar) | sort -u | sed 's|^|./|')
 
 fuzz:
 	go test -run '^$$' -fuzz FuzzOpen -fuzztime $(or $(FUZZTIME),30s) ./mesh/internal/wire

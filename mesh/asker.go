@@ -31,6 +31,7 @@ func (c *Conn) ask(ctx context.Context, d Draft, nonce string) (Sent, error) {
 	if err != nil {
 		return Sent{}, whenFull(err, "the queue of role "+d.To)
 	}
+	c.writeNotes() // cancelling needs the copy, even after a crash
 	if _, err := c.put(ctx, wire.Due(c.Agent()), Deadline{Role: d.To, Request: seq, In: d.Expires}); err != nil {
 		// The request is stored, and a holder that finds it expired tells the asker too.
 		c.opts.Log.Warn("a request's deadline was not stored", "id", sent.ID, "err", err)

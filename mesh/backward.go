@@ -7,22 +7,28 @@ import (
 
 // backward walks a feed from newest to oldest.
 type backward struct {
-	feed Feed
-	upTo uint64   // what remains to be fetched; 0 at the start of the feed
-	page []Record // oldest first
-	size int
+	feed   Feed
+	before time.Time
+	upTo   uint64   // what remains to be fetched; 0 at the start of the feed
+	page   []Record // oldest first
+	size   int
 }
 
 // backward starts at the feed's last message before a time, or at its end if that is zero.
 func (c *Conn) backward(ctx context.Context, f Feed, before time.Time) (*backward, error) {
+	since := before
+	if f.kind == "" {
+		c.writeNotes()
+		since = since.Add(2 * patience) // copies are stored after their time
+	}
 	if !before.IsZero() {
-		next, err := c.first(ctx, f.stream, query{Since: &before})
+		next, err := c.first(ctx, f.stream, query{Since: &since})
 		if err != nil || next.seq != 0 {
-			return &backward{feed: f, upTo: max(next.seq, 1) - 1}, err
+			return &backward{feed: f, before: before, upTo: max(next.seq, 1) - 1}, err
 		}
 	}
 	extent, err := c.Extent(ctx, f)
-	return &backward{feed: f, upTo: extent.Last}, err
+	return &backward{feed: f, before: before, upTo: extent.Last}, err
 }
 
 // peek returns the newest record not yet dropped, or nil at the start of the feed.
@@ -52,7 +58,7 @@ func (b *backward) load(ctx context.Context, c *Conn, after uint64) error {
 			return err
 		}
 		for _, r := range page.Records {
-			if r.At <= b.upTo && r.Fault == nil {
+			if r.At <= b.upTo && r.Fault == nil && (b.before.IsZero() || r.Time.Before(b.before)) {
 				b.page, bytes = append(b.page, r), bytes+len(r.Text)
 			}
 		}

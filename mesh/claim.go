@@ -34,7 +34,7 @@ func (c *Conn) Take(ctx context.Context, o Offer) (*Claim, error) {
 	c.nudge(o.Role)
 	if o.From != c.Agent() && !slices.Contains(o.standing.holders, c.Agent()) {
 		c.keepCopy(requests(o.Role).store, logCopy{
-			Seq: o.Seq, Kind: message.Anycast, To: o.Role, Envelope: wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments},
+			Time: c.Now().UnixNano(), Seq: o.Seq, Kind: message.Anycast, To: o.Role, Envelope: wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments},
 		})
 	}
 	return cl, nil

@@ -59,6 +59,7 @@ type Conn struct {
 
 	known  sync.Map // directory subjects seen to exist
 	absent absences
+	notes  notes
 	card   cardState
 }
 
@@ -154,7 +155,10 @@ func (c *Conn) Now() time.Time { return time.Now().Add(time.Duration(c.skew.Load
 func (c *Conn) Flush(ctx context.Context) error { return c.retry(ctx, c.nc.FlushWithContext) }
 
 // Close ends the connection, after writing out what was sent without waiting.
-func (c *Conn) Close() { c.nc.Close() }
+func (c *Conn) Close() {
+	c.writeNotes()
+	c.nc.Close()
+}
 
 // retry runs attempt until it gives anything but a passing fault, or patience runs out.
 func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) error {

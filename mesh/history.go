@@ -19,6 +19,8 @@ type logCopy struct {
 	Kind     message.Kind  `msgpack:"kind"`
 	To       string        `msgpack:"to"`
 	Envelope wire.Envelope `msgpack:"envelope"`
+	// Time is when the send began, in Unix nanoseconds. The copy is stored a little later.
+	Time int64 `msgpack:"time"`
 }
 
 func (c *Conn) keepCopy(store message.Store, copied logCopy) {
@@ -34,9 +36,9 @@ func copyRecord(s stored) Record {
 	var copied logCopy
 	err := wire.Decode(s.data, &copied)
 	store, _ := strconv.ParseUint(wire.FromEnd(s.subject, 0), 10, 32)
-	env := copied.Envelope
-	r := Record{Seq: copied.Seq, At: s.seq, Fault: err, Expires: s.time.Add(env.Expires), Item: message.Item{
-		ID: message.Store(store).ID(copied.Seq), Kind: copied.Kind, From: env.From, Text: env.Text, Time: s.time,
+	env, at := copied.Envelope, time.Unix(0, copied.Time).UTC()
+	r := Record{Seq: copied.Seq, At: s.seq, Fault: err, Expires: at.Add(env.Expires), Item: message.Item{
+		ID: message.Store(store).ID(copied.Seq), Kind: copied.Kind, From: env.From, Text: env.Text, Time: at,
 		ReplyTo: env.ReplyTo, Thread: env.Thread, Outcome: env.Outcome, To: copied.To, Attachments: env.Attachments, Depth: env.Depth, Cost: env.Cost,
 	}}
 	if copied.Kind == message.Anycast {

@@ -45,7 +45,16 @@ type receiptNote struct {
 
 // Receipt tells a sender, without waiting, that its mail is Read or Replied.
 func (c *Conn) Receipt(sender string, state State, ids []string) {
-	c.note(wire.Receipt(sender, c.Agent()), receiptNote{state, ids})
+	c.notes.add(c, func() {
+		subject := wire.Receipt(sender, c.Agent())
+		for _, n := range c.notes.waiting[max(0, len(c.notes.waiting)-8):] {
+			if earlier, ok := n.body.(*receiptNote); ok && n.subject == subject && earlier.State == state {
+				earlier.IDs = append(earlier.IDs, ids...)
+				return
+			}
+		}
+		c.notes.waiting = append(c.notes.waiting, note{subject, &receiptNote{state, ids}})
+	})
 }
 
 // Receipts returns the state of the messages with the given ids, or of the

@@ -113,6 +113,7 @@ func (c *Conn) once(ctx context.Context, d Draft, send func(nonce string) (Sent,
 	if err == nil {
 		c.note(subject, keyUse{sent.ID, sent.Kind, sent.To})
 		// The message is stored whether or not this is, and the broker still knows its nonce.
+		c.writeNotes()
 		_ = c.Flush(ctx)
 	}
 	return sent, err
@@ -154,7 +155,7 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 	if err := c.hold(ctx, d, false); err != nil {
 		return Sent{}, 0, err
 	}
-	env := c.envelope(d)
+	env, began := c.envelope(d), c.Now()
 	ack, err := c.put(ctx, subject, c.seal(d, subject, env), opts...)
 	if err == nil && ack.Duplicate && d.Key != "" || err != nil && !errors.Is(err, message.Unreachable) {
 		_ = c.hold(ctx, d, true) // a hold that is left only keeps an artifact longer
@@ -168,7 +169,7 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 	store := message.StoreOf(ack.Stream)
 	sent := Sent{ID: store.ID(ack.Sequence), Kind: d.Kind, To: d.To, Repeat: ack.Duplicate && d.Key != ""}
 	if d.Kind != message.Channel && (d.Kind != message.DM || d.To != c.Agent()) {
-		c.keepCopy(store, logCopy{Seq: ack.Sequence, Kind: d.Kind, To: d.To, Envelope: env})
+		c.keepCopy(store, logCopy{Seq: ack.Sequence, Kind: d.Kind, To: d.To, Envelope: env, Time: began.UnixNano()})
 	}
 	return sent, ack.Sequence, nil
 }

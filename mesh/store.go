@@ -232,7 +232,8 @@ func (c *Conn) info(ctx context.Context, stream string) (jetstream.StreamInfo, e
 	var info jetstream.StreamInfo
 	err := c.api(ctx, wire.Info(stream), nil, &info)
 	if err == nil {
-		c.skew.Store(int64(time.Until(info.TimeStamp)))
+		// A difference as small as a round trip is the trip, not the clocks.
+		c.skew.Store(int64(time.Until(info.TimeStamp).Truncate(20 * time.Millisecond)))
 	}
 	return info, err
 }
@@ -271,11 +272,4 @@ func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstr
 		return nil, message.Full.Errorf("%s", api.Description)
 	}
 	return nil, fmt.Errorf("the broker could not store it: %w", err)
-}
-
-// note stores a record without waiting. It may be lost, so nothing may depend on it.
-func (c *Conn) note(subject string, body any) {
-	if err := c.nc.Publish(subject, wire.Encode(body)); err != nil {
-		c.opts.Log.Debug("a note was not stored", "subject", subject, "err", err)
-	}
 }

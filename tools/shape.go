@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/tidwall/gjson"
 
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -111,9 +112,9 @@ func (s Shape[A]) Decode(raw json.RawMessage) (A, error) {
 // decode also resolves references, unless from is nil.
 func (s Shape[A]) decode(ctx context.Context, raw json.RawMessage, from Resolver) (args A, err error) {
 	b := s.built()
-	var given map[string]json.RawMessage
+	given := map[string]json.RawMessage{}
 	var faults []string
-	if len(raw) > 0 && json.Unmarshal(raw, &given) != nil {
+	if len(raw) > 0 && !members(raw, given) {
 		faults = append(faults, "the arguments must be a JSON object")
 	} else {
 		if from != nil {
@@ -133,6 +134,18 @@ func (s Shape[A]) decode(ctx context.Context, raw json.RawMessage, from Resolver
 		faults = append(faults[:8], "and more")
 	}
 	return args, message.Invalid.Errorf("%s: %s. %s Nothing was done", s.owner, strings.Join(faults, "; "), b.accepted())
+}
+
+// members splits a JSON object, or null, in one pass; encoding/json takes three over a long text.
+func members(raw []byte, into map[string]json.RawMessage) bool {
+	object := gjson.ParseBytes(raw)
+	if !gjson.Valid(object.Raw) || !object.IsObject() {
+		return object.Raw == "null"
+	}
+	for key, value := range object.ForEach {
+		into[key.Str] = json.RawMessage(value.Raw)
+	}
+	return true
 }
 
 func (b built) fill(args reflect.Value, given map[string]json.RawMessage) (faults []string) {
@@ -162,8 +175,7 @@ func (f field) set(dest reflect.Value, raw json.RawMessage) (fault string) {
 	if !utf8.Valid(raw) || loneSurrogate(raw) {
 		return "is not valid UTF-8"
 	}
-	var value any
-	if json.Unmarshal(raw, &value) == nil && f.resolved.Validate(value) == nil {
+	if value := gjson.ParseBytes(raw).Value(); f.resolved.Validate(value) == nil {
 		switch v := value.(type) {
 		case string:
 			if dest.Kind() == reflect.String { // spares a long text its second decoding

@@ -21,6 +21,8 @@ type link struct {
 	read func(wait bool) int
 	// confirm clears what read took.
 	confirm func()
+	// rest, if set, finishes a confirmation that would otherwise fall into the next sample.
+	rest func()
 	// load sends n messages by the quickest way.
 	load func(n int, text string)
 }
@@ -28,7 +30,7 @@ type link struct {
 const longWait = 50 * time.Second
 
 // links returns one link of each kind, the baseline first.
-func (r *rig) links() []link { return []link{r.bareLink(), r.rpcLink(), r.goLink()} }
+func (r *rig) links() []link { return []link{r.bareLink(), r.mcpLink(), r.rpcLink(), r.goLink()} }
 
 // bareLink is a synced stream and a pull consumer, with nothing of meshmail's between.
 func (r *rig) bareLink() link {
@@ -67,7 +69,7 @@ func (r *rig) pair() (sender, reader *client.Process, to string, load func(int, 
 }
 
 func readParams(wait bool) protocol.Read {
-	read := protocol.Read{Omit: protocol.OmitText, Budget: 1 << 20}
+	read := protocol.Read{Omit: protocol.OmitText, Budget: 1 << 19}
 	if wait {
 		read.WaitMs = longWait.Milliseconds()
 	}
@@ -93,20 +95,24 @@ func (r *rig) goLink() link {
 type peer struct {
 	in  *bufio.Reader
 	out *json.Encoder
+	id  *int
 }
 
 func (r *rig) dial(socket string) peer {
 	conn := must(new(net.Dialer).DialContext(r.ctx, "unix", socket))
 	r.later(func() { _ = conn.Close() })
-	return peer{bufio.NewReaderSize(conn, 1<<16), json.NewEncoder(conn)}
+	return peer{bufio.NewReaderSize(conn, 1<<16), json.NewEncoder(conn), new(int)}
 }
 
 type object = map[string]any
 
 func (p peer) call(method string, params, result any) {
-	check(p.out.Encode(object{"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
-	answer := struct{ Result, Error any }{Result: result}
-	check(json.Unmarshal(must(p.in.ReadBytes('\n')), &answer))
+	*p.id++
+	check(p.out.Encode(object{"jsonrpc": "2.0", "id": *p.id, "method": method, "params": params}))
+	answer := struct{ ID, Result, Error any }{Result: result}
+	for answer.ID == nil { // a notification
+		check(json.Unmarshal(must(p.in.ReadBytes('\n')), &answer))
+	}
 	expect(answer.Error == nil, "%s: %v", method, answer.Error)
 }
 

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"strings"
+	"sync"
 	"time"
-
-	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
 // compare runs a trial on every link, and reports each against the first.
@@ -31,47 +31,116 @@ func (l link) take(n int) {
 // settle lets one sample's work in other processes end before the next begins.
 func settle() { time.Sleep(time.Millisecond) }
 
+// clear confirms what was read, outside any sample.
+func (l link) clear() {
+	if l.confirm(); l.rest != nil {
+		l.rest()
+	}
+}
+
 func latency(r *rig) {
-	const n = 600
-	text, links := prose(1024), r.links()
-	compare("send, 1 KiB, p50", n, links, func(l link) time.Duration {
-		defer l.take(1)
-		settle()
-		return timed(func() { l.send(text) })
-	})
-	waiting := compare("send to a waiting reader, 1 KiB, p50", n, links, func(l link) time.Duration {
-		arrived := make(chan time.Time)
-		go func() {
-			l.read(true)
-			arrived <- time.Now()
-		}()
-		settle()
-		defer l.confirm()
-		start := time.Now()
-		l.send(text)
-		return (<-arrived).Sub(start)
-	})
-	for i, l := range links[1:] {
-		reportTime("send to a waiting reader, 1 KiB, p99", l.through, waiting[i+1].quantile(0.99), waiting[0].quantile(0.99))
+	links := r.links()
+	for _, size := range []struct {
+		label    string
+		bytes, n int
+	}{{"100 B", 100, 200}, {"1 KiB", 1024, 500}, {"200 KiB", 200 << 10, 20}} {
+		text := prose(size.bytes)
+		compare("send, "+size.label, size.n, links, func(l link) time.Duration {
+			defer l.clear()
+			defer l.take(1)
+			settle()
+			return timed(func() { l.send(text) })
+		})
+		compare("send, then explicit read, "+size.label, size.n, links, func(l link) time.Duration {
+			defer l.clear()
+			settle()
+			return timed(func() { l.send(text); l.await(false) })
+		})
+		row := "send to a waiting reader, " + size.label
+		waiting := compare(row, size.n, links, func(l link) time.Duration {
+			arrived := make(chan time.Time)
+			go func() {
+				l.await(true)
+				arrived <- time.Now()
+			}()
+			settle()
+			defer l.clear()
+			start := time.Now()
+			l.send(text)
+			return (<-arrived).Sub(start)
+		})
+		for i, l := range links[1:] {
+			if size.n >= 500 {
+				reportTime(row+", p99", l.through, waiting[i+1].quantile(0.99), waiting[0].quantile(0.99))
+			}
+		}
+	}
+}
+
+// await reads until one message has come whole.
+func (l link) await(wait bool) {
+	for start := time.Now(); l.read(wait) == 0; {
+		expect(time.Since(start) < longWait, "%s: the message is missing", l.through)
 	}
 }
 
 func drain(r *rig) {
 	const n = 2000
-	compare("read and confirm 2,000, 1 KiB", 5, r.links(), func(l link) time.Duration {
+	compare("read and confirm 2,000, 1 KiB", 3, r.links(), func(l link) time.Duration {
 		l.load(n, prose(1024))
-		return timed(func() { l.take(n) })
+		return timed(func() { l.take(n); l.clear() })
 	})
 }
 
-func memory(r *rig) {
-	const n = 100_000
-	sender, reader, to, load := r.pair()
-	must(reader.Read(r.ctx, protocol.Read{}))
-	reportAmount("idle sidecar", "JSON-RPC", "MiB", r.residentMiB(reader.Cmd.Process.Pid), 0)
-	load(n, prose(1024))
-	answer := must(reader.Read(r.ctx, protocol.Read{}))
-	expect(len(answer.Shown)+answer.Held == n, "%s has %d of %d messages", to, len(answer.Shown)+answer.Held, n)
-	reportAmount("sidecar with 100,000 waiting", "JSON-RPC", "MiB", r.residentMiB(reader.Cmd.Process.Pid), 0)
-	reportAmount("sidecar that sent them", "JSON-RPC", "MiB", r.residentMiB(sender.Cmd.Process.Pid), 0)
+// pairs has 16 senders send, each as fast as its answers come, while their readers read and confirm.
+func pairs(r *rig) {
+	const count, each = 16, 300
+	text := prose(1024)
+	trial := func(newLink func() link) func() time.Duration {
+		var links []link
+		for range count {
+			links = append(links, newLink())
+		}
+		return func() time.Duration {
+			return timed(func() {
+				var running sync.WaitGroup
+				for _, l := range links {
+					running.Go(func() {
+						for range each {
+							l.send(text)
+						}
+					})
+					running.Go(func() {
+						for n := 0; n < each; l.confirm() {
+							n += l.read(true)
+						}
+					})
+				}
+				running.Wait()
+			})
+		}
+	}
+	all := interleave(2, trial(r.bareLink), trial(r.rpcLink))
+	reportAmount("16 pairs at once, 1 KiB", "JSON-RPC", "/s", count*each/all[1].median().Seconds(), count*each/all[0].median().Seconds())
+}
+
+// groups times what has no bare twin against direct mail, through the same interface.
+func groups(r *rig) {
+	text := prose(1024)
+	asker, holder := r.mcp("asker", "--join", "room"), r.mcp("holder", "--join", "room", "--role", "helper")
+	trip := func(tool string, args object) func() time.Duration {
+		args["text"] = text
+		return func() time.Duration {
+			settle()
+			return timed(func() {
+				asker.tool(tool, args)
+				id, _, _ := strings.Cut(holder.tool("mesh_inbox", object{})[1:], "]")
+				holder.tool("mesh_reply", object{"id": id, "text": text})
+				expect(finished(asker.tool("mesh_inbox", object{})) == 1, "the reply is missing")
+			})
+		}
+	}
+	all := interleave(100, trip("mesh_dm", object{"to": "holder"}), trip("mesh_send", object{"channel": "room"}), trip("mesh_anycast", object{"role": "helper"}))
+	reportTime("post, read, reply, read (vs direct mail)", "MCP", all[1].median(), all[0].median())
+	reportTime("anycast, read, reply, read (vs direct mail)", "MCP", all[2].median(), all[0].median())
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 // section is a group of rows. It panics on any error, and main cleans up.
@@ -21,13 +22,21 @@ type section struct {
 }
 
 var sections = []section{
-	{"latency", latency}, {"drain", drain}, {"memory", memory}, {"artifacts", artifacts}, {"enforce", enforcing},
-	{"executor", executing},
+	{"latency", latency}, {"drain", drain}, {"pairs", pairs}, {"groups", groups}, {"start", starting}, {"stores", stores},
+	{"artifacts", artifacts}, {"enforce", enforcing},
+	{"executor", executing}, {"scale", scale}, {"peers", peers},
 }
+
+var (
+	soak      time.Duration
+	peerFiles string
+)
 
 func main() {
 	binary := flag.String("binary", "bin/meshmail", "the meshmail to measure")
 	only := flag.String("run", ".", "run the sections that match this `regexp`")
+	flag.DurationVar(&soak, "soak", 10*time.Second, "how long the scale section keeps up its traffic")
+	flag.StringVar(&peerFiles, "peers", "", "`files` that each describe another MCP server to measure, with commas between")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os/exec"
 	"slices"
@@ -10,7 +11,7 @@ import (
 	"time"
 )
 
-const rowFormat = "%-48s %-10s %12s %12s %7s\n"
+const rowFormat = "%-50s %-10s %12s %12s %7s\n"
 
 type samples []time.Duration
 
@@ -51,7 +52,7 @@ func reportTime(row, through string, ours, baseline time.Duration) {
 }
 
 func reportAmount(row, through, unit string, ours, baseline float64) {
-	amount := func(v float64) string { return fmt.Sprintf("%.1f %s", v, unit) }
+	amount := func(v float64) string { return fmt.Sprintf("%.5g %s", math.Round(v*100)/100, unit) }
 	if baseline == 0 {
 		fmt.Printf(rowFormat, row, through, amount(ours), "", "")
 		return

@@ -90,11 +90,13 @@ func (c *connection) arm() {
 		// A dead host's children can keep its pipe open.
 		if os.Getppid() == parent {
 			c.confirm(c.ended, time.Now().Add(-outlive))
+			c.store(c.ended)
 		}
 	})
 }
 
 // confirm clears what the answers written up to a time showed.
+// The caller must then store it: a read can do that with its own write.
 func (c *connection) confirm(ctx context.Context, upTo time.Time) {
 	c.confirming.Lock()
 	defer c.confirming.Unlock()
@@ -109,9 +111,16 @@ func (c *connection) confirm(ctx context.Context, upTo time.Time) {
 	}
 	c.mu.Unlock()
 	for _, a := range due {
-		// If the broker is away, the inbox stores the confirmation once it is back.
-		acked, _ := a.session.Inbox.Ack(ctx, a.ids)
+		acked, _ := a.session.Inbox.Confirm(ctx, a.ids) // on failure the mail comes back
+		c.inbox.Store(a.session.Inbox)
 		c.seat.Confirmed(acked)
+	}
+}
+
+// store puts confirmations on the broker. If that is away, the inbox does once it is back.
+func (c *connection) store(ctx context.Context) {
+	if in := c.inbox.Load(); in != nil {
+		_ = in.Save(ctx)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/creachadair/jrpc2"
@@ -12,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/meshmail/meshmail/sidecar/protocol"
+	"github.com/meshmail/meshmail/tools/inbox"
 )
 
 // connection is the SDK's transport over our line channel, where one bad line
@@ -31,6 +33,8 @@ type connection struct {
 	timer   *time.Timer
 	// confirming makes a request wait for a confirmation that a hook or the timer has begun.
 	confirming sync.Mutex
+	// inbox is the one that last took a confirmation.
+	inbox atomic.Pointer[inbox.Inbox]
 }
 
 func newConnection(rwc io.ReadWriteCloser) *connection {
@@ -93,6 +97,7 @@ func (c *connection) Write(ctx context.Context, msg jsonrpc.Message) error {
 		return err
 	}
 	if response, ok := msg.(*jsonrpc.Response); ok {
+		c.store(ctx) // a host that has this answer must not see the mail before it again
 		if a := c.finish(ctx, response.ID); a != nil {
 			defer c.inFlight.Done()
 		}

@@ -49,7 +49,10 @@ func New(rwc io.ReadWriteCloser) (s *Server, client string, err error) {
 }
 
 // Alive confirms what earlier answers showed, because the host has just given a sign of life.
-func (s *Server) Alive(ctx context.Context) { s.conn.confirm(ctx, time.Now()) }
+func (s *Server) Alive(ctx context.Context) {
+	s.conn.confirm(ctx, time.Now())
+	s.conn.store(ctx)
+}
 
 // Serve answers the host until its input ends.
 func (s *Server) Serve(ctx context.Context, seat Seat, instructions, version string) error {

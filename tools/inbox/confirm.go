@@ -14,6 +14,15 @@ import (
 // Ack confirms ids that any reader under this name was shown, in this process
 // or an earlier one, and returns those that now stand confirmed. It can be repeated.
 func (in *Inbox) Ack(ctx context.Context, ids []string) ([]string, error) {
+	acked, err := in.Confirm(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	return acked, in.Save(ctx)
+}
+
+// Confirm is Ack without the Save, which a read that follows would repeat.
+func (in *Inbox) Confirm(ctx context.Context, ids []string) ([]string, error) {
 	if err := in.Open(ctx); err != nil {
 		return nil, err
 	}
@@ -67,7 +76,7 @@ func (in *Inbox) Ack(ctx context.Context, ids []string) ([]string, error) {
 			req.check()
 		}
 	}
-	return acked, in.save(ctx)
+	return acked, nil
 }
 
 // confirm applies one id to its entry, and reports whether it stands confirmed

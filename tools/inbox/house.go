@@ -50,7 +50,7 @@ func (in *Inbox) keepHouse() {
 			err = errors.Join(in.withTurn(ctx, func() error {
 				in.expire(ctx)
 				return errors.Join(in.reloadCard(ctx), in.followCard(ctx))
-			}), in.save(ctx), in.trim(ctx))
+			}), in.Save(ctx), in.trim(ctx))
 		}
 	}
 }

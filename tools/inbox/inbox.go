@@ -115,7 +115,7 @@ func (in *Inbox) open(ctx context.Context) (err error) {
 	if in.conn.Clustered() {
 		// It may have come from a replica that lags; writing it back finds that out.
 		in.locked(func() { in.edits++ })
-		if err := in.save(ctx); err != nil {
+		if err := in.Save(ctx); err != nil {
 			return err
 		}
 	}
@@ -152,7 +152,7 @@ func (in *Inbox) Close(ctx context.Context, handBack bool) error {
 	})
 	in.handBack(ctx, claimed, 0, true)
 	in.handBack(ctx, unread, 0, false)
-	return in.save(ctx)
+	return in.Save(ctx)
 }
 
 // Touch notes that the host is alive, which keeps the agent's claims.
@@ -189,10 +189,13 @@ func (in *Inbox) signal() {
 
 func (in *Inbox) signalAfter(d time.Duration) { time.AfterFunc(d, func() { in.locked(in.signal) }) }
 
-// save returns once every edit so far is on the broker. Callers that overlap share a write.
-func (in *Inbox) save(ctx context.Context) error {
+// Save returns once every edit so far is on the broker. Callers that overlap share a write.
+func (in *Inbox) Save(ctx context.Context) error {
 	var want int
-	in.locked(func() { want = in.edits })
+	var done bool
+	if in.locked(func() { want, done = in.edits, in.saved >= in.edits }); done {
+		return nil
+	}
 	in.saving.Lock()
 	defer in.saving.Unlock()
 	for pause := time.Duration(0); ; pause += time.Millisecond {

@@ -71,10 +71,13 @@ func (r *Reader) Read(ctx context.Context, q Query) (framing.Answer, error) {
 		})
 		if err == nil && (last || len(answer.Shown) > 0) {
 			// Stored first, so that after a crash this comes back marked as redelivered.
-			if err = in.save(ctx); err != nil {
+			if err = in.Save(ctx); err != nil {
 				r.Release(ctx, message.IDs(answer.Shown), 0, false)
 			}
 			return answer, err
+		}
+		if err == nil {
+			err = in.Save(ctx) // what was confirmed just before must not wait with this read
 		}
 		// A wait rides out a broker that is away.
 		if err != nil && (last || message.CodeOf(err) != message.Unreachable) {

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -18,7 +19,9 @@ type backward struct {
 func (c *Conn) backward(ctx context.Context, f Feed, before time.Time) (*backward, error) {
 	since := before
 	if f.kind == "" {
-		c.writeNotes()
+		if err := c.storeNotes(ctx); err != nil {
+			return nil, err
+		}
 		since = since.Add(2 * patience) // copies are stored after their time
 	}
 	if !before.IsZero() {
@@ -70,6 +73,8 @@ func (b *backward) load(ctx context.Context, c *Conn, after uint64) error {
 			break
 		}
 	}
+	// Copies from two processes under one name can cross.
+	slices.SortStableFunc(b.page, func(a, b Record) int { return a.Time.Compare(b.Time) })
 	b.upTo = after
 	return nil
 }

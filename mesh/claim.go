@@ -36,6 +36,7 @@ func (c *Conn) Take(ctx context.Context, o Offer) (*Claim, error) {
 		c.keepCopy(requests(o.Role).store, logCopy{
 			Time: c.Now().UnixNano(), Seq: o.Seq, Kind: message.Anycast, To: o.Role, Envelope: wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments},
 		})
+		c.writeNotes() // a late reply needs the copy, even after a crash
 	}
 	return cl, nil
 }

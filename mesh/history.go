@@ -24,7 +24,11 @@ type logCopy struct {
 }
 
 func (c *Conn) keepCopy(store message.Store, copied logCopy) {
-	c.note(wire.Copy(c.Agent(), wire.Token(store)), copied)
+	c.notes.add(c, func() {
+		// History pages by time, so sends that overlapped must not be stored out of its order.
+		copied.Time = max(copied.Time, c.notes.latest+1)
+		c.notes.latest, c.notes.waiting = copied.Time, append(c.notes.waiting, note{wire.Copy(c.Agent(), wire.Token(store)), copied})
+	})
 }
 
 // copies is the feed of the agent's copies from one store, or "*". It has no kind of its own.

@@ -1,10 +1,17 @@
 package mesh
 
 import (
+	"context"
+	"errors"
+	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 // Notes are written once either of these is reached.
@@ -18,6 +25,9 @@ const (
 type notes struct {
 	mu      sync.Mutex
 	waiting []note
+	latest  int64 // the time of the last copy
+
+	made, stored atomic.Int64
 }
 
 type note struct {
@@ -31,6 +41,7 @@ func (n *notes) add(c *Conn, add func()) {
 		time.AfterFunc(noteDelay, c.writeNotes)
 	}
 	add()
+	n.made.Add(1)
 	full := len(n.waiting) >= maxNotes
 	n.mu.Unlock()
 	if full {
@@ -51,4 +62,18 @@ func (c *Conn) writeNotes() {
 		}
 	}
 	c.notes.waiting = nil
+}
+
+// storeNotes returns once the agent's log has every note made so far.
+func (c *Conn) storeNotes(ctx context.Context) error {
+	made := c.notes.made.Load()
+	if c.writeNotes(); made == c.notes.stored.Load() {
+		return nil
+	}
+	// The log takes writes in order, so its refusal of this one comes after them.
+	if _, err := c.put(ctx, wire.Due(c.Agent()), nil, jetstream.WithExpectLastSequence(math.MaxInt64)); !errors.Is(err, message.Conflict) {
+		return err
+	}
+	c.notes.stored.Store(made)
+	return nil
 }

@@ -112,9 +112,7 @@ func (c *Conn) once(ctx context.Context, d Draft, send func(nonce string) (Sent,
 	sent, err := send(nonce)
 	if err == nil {
 		c.note(subject, keyUse{sent.ID, sent.Kind, sent.To})
-		// The message is stored whether or not this is, and the broker still knows its nonce.
-		c.writeNotes()
-		_ = c.Flush(ctx)
+		_ = c.storeNotes(ctx) // if that fails, the broker still knows the nonce
 	}
 	return sent, err
 }

@@ -214,26 +214,17 @@ func (c *Conn) api(ctx context.Context, subject string, request, response any) e
 		if err != nil {
 			return err
 		}
-		var failure struct{ Error *jetstream.APIError }
-		if err := json.Unmarshal(m.Data, &failure); err != nil {
-			return err
-		}
-		switch {
-		case failure.Error != nil:
-			return failure.Error
-		case response != nil:
-			return json.Unmarshal(m.Data, response)
-		}
-		return nil
+		return wire.Response(m.Data, response)
 	})
 }
 
 func (c *Conn) info(ctx context.Context, stream string) (jetstream.StreamInfo, error) {
 	var info jetstream.StreamInfo
+	asked := time.Now()
 	err := c.api(ctx, wire.Info(stream), nil, &info)
 	if err == nil {
-		// A difference as small as a round trip is the trip, not the clocks.
-		c.skew.Store(int64(time.Until(info.TimeStamp).Truncate(20 * time.Millisecond)))
+		// The stamp was made during the round trip, so the clock moves only as far as that requires.
+		c.skew.Store(min(max(c.skew.Load(), int64(time.Until(info.TimeStamp))), int64(info.TimeStamp.Sub(asked))))
 	}
 	return info, err
 }

@@ -41,12 +41,12 @@ func executing(r *rig) {
 	reportTime("request to a worker's reply (vs its CLI alone)", "Go", all[1].median(), all[0].median())
 
 	plans := func(n int) func() time.Duration {
-		text := "nodes:\n  - {id: n0, tool: fs.write, input: {file: n0, content: x}}\n"
+		text := []byte("nodes:\n  - {id: n0, tool: fs.write, input: {file: n0, content: x}}\n")
 		for i := 1; i < n; i++ {
-			text += fmt.Sprintf("  - {id: n%d, needs: [n%d], tool: fs.write, input: {file: n%[1]d, content: {$artifact: n%[2]d}}}\n", i, i/2)
+			text = fmt.Appendf(text, "  - {id: n%d, needs: [n%d], tool: fs.write, input: {file: n%[1]d, content: {$artifact: n%[2]d}}}\n", i, i/2)
 		}
 		path := filepath.Join(dir, fmt.Sprint(n, ".yaml"))
-		check(os.WriteFile(path, []byte(text), 0o600))
+		check(os.WriteFile(path, text, 0o600))
 		return func() time.Duration {
 			run := r.command("run", path, "--dir", dir, "--as", r.name())
 			run.Stderr = nil

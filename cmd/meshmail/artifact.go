@@ -2,13 +2,10 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -73,7 +70,7 @@ func artifactPutCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "put FILE", Short: "Store a file, or with - standard input, and print its id", Args: takes(1, 1),
 		Example:           "  git diff | meshmail artifact put - --name changes.diff",
-		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		ValidArgsFunction: anyFile,
 	}
 	name := cmd.Flags().String("name", "", "the `NAME` that readers see (default: the file's)")
 	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
@@ -102,7 +99,7 @@ func artifactGetCommand(s *settings) *cobra.Command {
 			case err != nil:
 				return err
 			case *output != "":
-				return save(r, *output)
+				return save(*output, 0o666, func(w io.Writer) error { _, err := r.WriteTo(w); return err })
 			case term.IsTerminal(int(os.Stdout.Fd())):
 				var text strings.Builder
 				if _, err := r.WriteTo(&text); err != nil {
@@ -115,20 +112,4 @@ func artifactGetCommand(s *settings) *cobra.Command {
 		})
 	})
 	return cmd
-}
-
-func save(content io.WriterTo, path string) error {
-	// Renaming over a device or a link would replace it.
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file; redirect standard output to it instead", path)
-	}
-	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o666), renameio.WithTempDir(filepath.Dir(path)))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Cleanup() }()
-	if _, err := content.WriteTo(file); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
 }

@@ -56,3 +56,5 @@ func (s *settings) completeChannels(cmd *cobra.Command, _ []string, _ string) (n
 	}
 	return names, directive
 }
+
+var anyFile = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)

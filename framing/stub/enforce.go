@@ -107,7 +107,8 @@ func (c Conversation) Enforce(s Settings, backings map[string]Backing, turnIndex
 			copied, text = old.Index+len(old.Raw), "…"
 		}
 	}
-	result.Messages = append(out, c.raw[copied:]...)
+	out = append(out, c.raw[copied:]...)
+	result.Messages = out
 	return result, nil
 }
 

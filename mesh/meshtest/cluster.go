@@ -35,13 +35,19 @@ func FreePort(t testing.TB) int {
 }
 
 // NewCluster starts three nodes of meshmail's own, until the test ends.
-func NewCluster(t testing.TB) *Cluster {
-	return NewClusterOf(t, Binary(t), "up", "--foreground", "--node", ".")
+func NewCluster(t testing.TB) *Cluster { return New(t).StartCluster() }
+
+// StartCluster is NewCluster for a home that has been in use.
+func (m *Mesh) StartCluster() *Cluster {
+	return m.clusterOf(Binary(m.T), "up", "--foreground", "--node", ".")
 }
 
 // NewClusterOf is NewCluster with the command that runs a node from its folder.
-func NewClusterOf(t testing.TB, command ...string) *Cluster {
-	c, dir := &Cluster{Mesh: New(t)}, t.TempDir()
+func NewClusterOf(t testing.TB, command ...string) *Cluster { return New(t).clusterOf(command...) }
+
+func (m *Mesh) clusterOf(command ...string) *Cluster {
+	t := m.T
+	c, dir := &Cluster{Mesh: m}, t.TempDir()
 	args := []string{"cluster", "init", "--out", dir}
 	for i := range 3 {
 		args = append(args, fmt.Sprintf("127.0.0.1:%d:%d", FreePort(t), FreePort(t)))

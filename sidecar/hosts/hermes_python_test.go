@@ -111,10 +111,10 @@ func (h *hermesStandIn) end(how string) {
 	h.await("ended")
 }
 
-func (h *hermesStandIn) prompt(text string) string {
+func (h *hermesStandIn) prompt(text string) {
 	h.t.Helper()
 	h.step(client.Args{"prompt": text})
-	return h.await("turn")
+	h.await("turn")
 }
 
 func hermesHasRead(sender *mt.Agent, id string) bool {

@@ -173,7 +173,7 @@ func (d *settings) hookGroup(path []string, ours func(hujson.Value) bool, group 
 			return
 		}
 		groups, _ := obj.Members[at].Value.Value.(*hujson.Array)
-		for i := len(cmp.Or(groups, new(hujson.Array)).Elements) - 1; i >= 0; i-- {
+		for i := range slices.Backward(cmp.Or(groups, new(hujson.Array)).Elements) {
 			hooks := hooksOf(groups.Elements[i])
 			if !allOurs(groups.Elements[i]) {
 				for j := slices.IndexFunc(hooks.Elements, ours); j >= 0; j = slices.IndexFunc(hooks.Elements, ours) {

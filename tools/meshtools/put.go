@@ -62,8 +62,8 @@ func (s Session) openInside(path string) (*os.File, error) {
 		inside, _ = filepath.Rel(s.Dir, path)
 	}
 	// The working folder may be the user's home, with the mesh's keys in it.
-	real, _ := filepath.EvalSymlinks(s.Dir + "/" + inside)
-	if private, err := filepath.EvalSymlinks(s.Private); err == nil && strings.HasPrefix(real, private+"/") {
+	target, _ := filepath.EvalSymlinks(s.Dir + "/" + inside)
+	if private, err := filepath.EvalSymlinks(s.Private); err == nil && strings.HasPrefix(target, private+"/") {
 		return refuse("it is in meshmail's own folder")
 	}
 	root, err := os.OpenRoot(s.Dir)

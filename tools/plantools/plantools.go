@@ -50,7 +50,7 @@ func (a writeArgs) Validate() error {
 	return nil
 }
 
-func write[E Env](env E, _ context.Context, args writeArgs) (tools.Result, error) {
+func write[E Env](env E, _ context.Context, args writeArgs) (tools.Result, error) { //nolint:revive // the order of a method, which Define takes
 	root, err := os.OpenRoot(env.Dir())
 	if err != nil {
 		return tools.Result{}, err

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -31,10 +33,22 @@ func RoleStream(role string) string { return "ROLE_" + role }
 // maxRecord leaves room for an envelope's fields and headers around the longest text.
 const maxRecord = message.MaxText + 32<<10
 
+// FormatKey holds Version in a stream's metadata.
+const FormatKey = "meshmail.format"
+
+// PersistMode spares two streams their syncs. Losing the newest position repeats
+// mail and loses none, and a log only ever lags.
+func PersistMode(stream string) jetstream.PersistModeType {
+	if stream == Positions || strings.HasPrefix(stream, LogStream("")) {
+		return jetstream.AsyncPersistMode
+	}
+	return jetstream.DefaultPersistMode
+}
+
 func stream(name string, subjects ...string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: name, Subjects: subjects, AllowDirect: true, MaxMsgSize: maxRecord,
-		Metadata: map[string]string{"meshmail.format": Token(uint64(Version))},
+		Metadata: map[string]string{FormatKey: Token(uint64(Version))}, PersistMode: PersistMode(name),
 	}
 }
 
@@ -69,9 +83,8 @@ func SpaceStreams(keep time.Duration) []jetstream.StreamConfig {
 	directory := stream(Directory, Entry("*", "*"))
 	directory.MaxMsgsPerSubject = 1
 
-	// Losing the newest position repeats mail and loses none, so it is not worth a sync.
 	positions := stream(Positions, Position("*"))
-	positions.MaxMsgsPerSubject, positions.MaxMsgSize, positions.PersistMode = 1, -1, jetstream.AsyncPersistMode
+	positions.MaxMsgsPerSubject, positions.MaxMsgSize = 1, -1
 
 	return []jetstream.StreamConfig{posts, claims, directory, positions}
 }
@@ -80,7 +93,7 @@ func SpaceStreams(keep time.Duration) []jetstream.StreamConfig {
 // limit, which would drop unread mail: its owner removes what it has read.
 func AgentStreams(agent string, limit int, keep time.Duration) []jetstream.StreamConfig {
 	log := stream(LogStream(agent), Prefix+"log."+agent+".>")
-	log.MaxMsgsPerSubject, log.MaxAge, log.PersistMode = message.DefaultMailbox, max(keep, message.MaxExpiry), jetstream.AsyncPersistMode
+	log.MaxMsgsPerSubject, log.MaxAge = message.DefaultMailbox, max(keep, message.MaxExpiry)
 	return []jetstream.StreamConfig{queue(MailStream(agent), limit, Mailbox(agent)), log}
 }
 
@@ -97,4 +110,16 @@ func Files(agent string) jetstream.StreamConfig {
 	s := stream(FileStream(agent), Piece(agent, "*", "*"), Hold(agent+".*.*", "*"), Packed(agent, "*"))
 	s.Discard, s.MaxMsgs, s.MaxMsgsPerSubject = jetstream.DiscardNew, 1_000_000, 1
 	return s
+}
+
+// Response decodes an answer of JetStream's API into result, unless that is nil, or returns its error.
+func Response(data []byte, result any) error {
+	var failure struct{ Error *jetstream.APIError }
+	switch err := json.Unmarshal(data, &failure); {
+	case failure.Error != nil:
+		return failure.Error
+	case err != nil || result == nil:
+		return err
+	}
+	return json.Unmarshal(data, result)
 }

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/meshmail/meshmail/mesh"
@@ -50,18 +51,18 @@ func (b *Backup) check() error {
 	}
 	for _, s := range b.Streams {
 		if err == nil {
-			err = b.copy(io.Discard, s.Config.Name) // which checks its CRC
+			err = b.checkCRC(s.Config.Name)
 		}
 	}
 	return err
 }
 
-func (b *Backup) copy(to io.Writer, stream string) error {
+func (b *Backup) checkCRC(stream string) error {
 	file, err := b.Open(stream)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(to, file)
+	_, err = io.Copy(io.Discard, file)
 	return errors.Join(err, file.Close())
 }
 
@@ -140,7 +141,15 @@ func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot) error {
 	}); err != nil {
 		return err
 	}
-	if err := b.copy(to, s.Config.Name); err != nil {
+	file, err := b.Open(s.Config.Name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	// The broker syncs each message, and gives up if one block takes it five seconds. So the blocks are made small.
+	blocks := s2.NewWriter(to, s2.WriterBlockSize(16<<10), s2.WriterConcurrency(1))
+	_, err = io.Copy(blocks, s2.NewReader(file))
+	if err = cmp.Or(err, blocks.Close()); err != nil {
 		return err
 	}
 	if _, err := to.Write(nil); err != nil { // which ends it

@@ -57,7 +57,7 @@ $(PYTOOLS)/ruff:
 lint-python: $(PYTOOLS)/ruff
 	$(PYTOOLS)/ruff check --no-cache .
 	$(PYTOOLS)/mypy --strict --cache-dir .cache/mypy docs/examples
-	$(PYTOOLS)/mypy --strict --cache-dir .cache/mypy sidecar/hosts/plugins/hermes
+	MYPYPATH=sidecar/hosts/testdata/hermes $(PYTOOLS)/mypy --strict --cache-dir .cache/mypy sidecar/hosts/plugins/hermes
 
 # The copy lets both tools find their packages.
 lint-typescript: $(HOSTS)/installed

@@ -39,7 +39,7 @@ func (s Spending) Within(caps Spending, perRun float64) (float64, error) {
 	case caps.Tokens > 0 && s.Tokens >= caps.Tokens:
 		return 0, fmt.Errorf("%w: %d of %d tokens", ErrBudgetSpent, s.Tokens, caps.Tokens)
 	case caps.USD > 0 && s.USD >= caps.USD:
-		return 0, fmt.Errorf("%w: $%.2f of $%.2f", ErrBudgetSpent, s.USD, caps.USD)
+		return 0, fmt.Errorf("%w: $%.4g of $%.4g", ErrBudgetSpent, s.USD, caps.USD)
 	case caps.USD > 0 && (perRun == 0 || caps.USD-s.USD < perRun):
 		return caps.USD - s.USD, nil
 	}

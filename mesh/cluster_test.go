@@ -125,6 +125,14 @@ func acrossMachines(t *testing.T, m *mt.Mesh) {
 		t.Fatalf("a revoked connection gave %v", err)
 	}
 	mt.Contains(t, mt.New(t).Run("inbox", "--creds", invite(m, "eve")), kept)
+
+	m.Run("revoke", "bob")
+	out, _ = mt.New(t).Command("status", "--creds", bobs, "--as", "bob-2").CombinedOutput()
+	mt.Contains(t, string(out), "revoked")
+	bob.Process.Stop()
+	mt.Contains(t, mt.New(t).Run("status", "--json", "--creds", invite(m, "bob")), `"roles":[],"channels":["news"]`)
+	out, _ = m.Command("invite", "bob", "-o", bobs).CombinedOutput()
+	mt.Contains(t, string(out), "exists")
 }
 
 // trespass tries, with eve's own credential, all that it must not allow.

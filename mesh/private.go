@@ -1,8 +1,11 @@
 package mesh
 
 import (
+	"context"
 	"crypto/aes"
 	"crypto/cipher"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/meshmail/meshmail/mesh/internal/wire"
@@ -55,4 +58,17 @@ func (c *Conn) unseal(s stored) (data []byte) {
 		data, _ = aead.Open(nil, nil, s.data, []byte(s.subject))
 	}
 	return data
+}
+
+// Narrow drops from the agent's card the roles and private channels that its credential does not have.
+func (c *Conn) Narrow(ctx context.Context) error {
+	lacksRole := func(role string) bool { return !slices.Contains(c.opts.Roles, role) }
+	lacksKey := func(channel string) bool { return c.admitted(message.Channel, channel) != nil }
+	if card := c.Card(); !slices.ContainsFunc(card.Roles, lacksRole) && !slices.ContainsFunc(slices.Collect(maps.Keys(card.Channels)), lacksKey) {
+		return nil
+	}
+	return c.UpdateCard(ctx, func(card *Card) {
+		card.Roles = slices.DeleteFunc(card.Roles, lacksRole)
+		maps.DeleteFunc(card.Channels, func(channel string, _ Membership) bool { return lacksKey(channel) })
+	})
 }

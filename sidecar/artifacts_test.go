@@ -141,6 +141,9 @@ func TestEveryByteIsReachableWithinTheBudget(t *testing.T) {
 			if answer := alice.Call("artifact_retrieve", args, &e); strings.Contains(answer, "cut to fit") || !framing.Fits(answer, 2000) {
 				t.Fatalf("%s overflows:\n%s", mode, answer)
 			}
+			for _, m := range e.Matches {
+				mt.Equal(t, []int{m.Line}, []int{1 + strings.Count(text[:m.Offset], "\n")})
+			}
 			got, matches = map[bool]string{true: e.Text + got, false: got + e.Text}[mode == "tail"], matches+len(e.Matches)
 			if args["offset"] = e.Next; e.Next == nil {
 				break

@@ -110,7 +110,10 @@ func enter(ctx context.Context, opts mesh.Options) (*mesh.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := conn.LoadCard(ctx); err != nil {
+	if err = conn.LoadCard(ctx); err == nil {
+		err = conn.Narrow(ctx) // a new invitation may allow less than the last
+	}
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}

@@ -136,7 +136,7 @@ func TestWorkerRepliesFailsAndKeepsItsCap(t *testing.T) {
 	_ = first.Wait()
 	id := alice.Ask("r", "over the cap")
 	c.worker(flags...)
-	mt.Eventually(t, "the roster says why", func() bool { return strings.Contains(alice.Call("mesh_roster", nil, nil), "$1.00 of $1.00") })
+	mt.Eventually(t, "the roster says why", func() bool { return strings.Contains(alice.Call("mesh_roster", nil, nil), "$1 of $1") })
 	mt.Equal(t, []any{receiptOf(alice, id).State, len(c.runs())}, []any{"stored", 2})
 }
 
@@ -199,4 +199,33 @@ func TestPlanInTheDocsRunsAndResumes(t *testing.T) {
 	if last.Wait() == nil || !regexp.MustCompile(`outline +kept.*\nreview +failed.*\nsave +skipped.*\ncount +skipped`).Match(out.Bytes()) {
 		t.Fatalf("after a failed reply:\n%s", &out)
 	}
+}
+
+func TestRunKeepsFailedOutputAndRewritesAMissingFile(t *testing.T) {
+	t.Parallel()
+	c := newCLI(mt.New(t))
+	mt.Must(t, os.WriteFile(filepath.Join(c.dir, "plan.yaml"), []byte(`nodes:
+- {id: save, tool: fs.write, input: {file: saved, content: x}}
+- {id: test, tool: code.execute, input: {argv: [sh, -c, "echo FIRST; seq 100; exit 1"]}}`), 0o600))
+	out, _ := c.command("run", "plan.yaml", "--allow-exec").Output()
+	ids := regexp.MustCompile(`test +failed.* (art_\S+).*\nRun (\w+)`).FindStringSubmatch(string(out))
+	mt.Contains(t, c.m.Run("artifact", "get", ids[1]), "FIRST\n1\n")
+	elsewhere := t.TempDir()
+	_ = c.command("run", "plan.yaml", "--allow-exec", "--resume", ids[2], "--dir", elsewhere).Run()
+	_, err := os.Stat(filepath.Join(elsewhere, "saved"))
+	mt.Must(t, err)
+}
+
+func TestRevokedWorkerEndsItsChildAndExits(t *testing.T) {
+	t.Parallel()
+	m, creds := mt.New(t), filepath.Join(t.TempDir(), "creds")
+	m.Run("up", "--listen", fmt.Sprint("127.0.0.1:", mt.FreePort(t)))
+	m.Run("invite", "w", "--role", "r", "-o", creds)
+	c := newCLI(mt.New(t), "hang")
+	worker := c.worker("--creds", creds)
+	m.Run("anycast", "r", "x")
+	c.awaitRuns(1)
+	m.Run("revoke", "w")
+	c.awaitNoChild()
+	mt.Contains(t, fmt.Sprint(worker.Wait()), "exit status 1")
 }

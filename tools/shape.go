@@ -233,6 +233,8 @@ func Describe(s *jsonschema.Schema) string {
 		return fmt.Sprintf("a list of at most %d %ss", *s.MaxItems, s.Items.Type)
 	case s.Type == "array":
 		return "a list of " + s.Items.Type + "s"
+	case s.AdditionalProperties != nil && s.AdditionalProperties.Required != nil:
+		return words + " whose values each have " + strings.Join(s.AdditionalProperties.Required, " and ")
 	case s.MaxLength != nil:
 		return fmt.Sprintf("%s of at most %d characters", words, *s.MaxLength)
 	case s.Minimum != nil && s.Maximum != nil:

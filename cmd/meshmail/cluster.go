@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -39,6 +39,7 @@ func clusterInitCommand(s *settings) *cobra.Command {
 	out := cmd.Flags().String("out", "meshmail-cluster", "write the folders in `DIR`")
 	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
 		var nodes []admin.Node
+		taken := map[string]bool{}
 		for _, arg := range args {
 			var node admin.Node
 			if parts := nodeAddress.FindStringSubmatch(arg); parts != nil {
@@ -46,8 +47,15 @@ func clusterInitCommand(s *settings) *cobra.Command {
 				node.Port, _ = strconv.Atoi(parts[3])
 				node.RoutePort, _ = strconv.Atoi(cmp.Or(parts[4], strconv.Itoa(node.Port+2000)))
 			}
-			if min(node.Port, node.RoutePort) < 1 || max(node.Port, node.RoutePort) > 65535 || slices.Contains(nodes, node) {
-				return usage{fmt.Errorf("%s is not a HOST:PORT of its own", message.Quote(arg))}
+			for _, port := range []int{node.Port, node.RoutePort} {
+				address := net.JoinHostPort(node.Host, strconv.Itoa(port))
+				switch {
+				case node.Host == "":
+					return usage{fmt.Errorf("%s is not a HOST:PORT", message.Quote(arg))}
+				case port < 1 || port > 65535 || taken[address]:
+					return usage{fmt.Errorf("%s needs port %d, which is out of range or another node's; HOST:PORT:PORT names both of a node's ports", arg, port)}
+				}
+				taken[address] = true
 			}
 			nodes = append(nodes, node)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -61,10 +62,13 @@ func inviteCommand(s *settings) *cobra.Command {
 			return usage{err}
 		}
 		path := cmp.Or(*output, names[0]+".creds")
+		if _, err := os.Lstat(path); err == nil {
+			return fmt.Errorf("%s exists: remove it, or give another --output", path)
+		}
 		return s.operate(cmd, func(op *admin.Operator) error {
 			invitation, err := op.Invite(cmd.Context(), names, grant)
 			if err == nil {
-				err = invitation.Write(path)
+				err = save(path, 0o600, invitation.Write)
 			}
 			if err != nil {
 				return err
@@ -77,22 +81,21 @@ func inviteCommand(s *settings) *cobra.Command {
 }
 
 func revokeCommand(s *settings) *cobra.Command {
-	cmd := &cobra.Command{
+	return &cobra.Command{
 		Use: "revoke NAME", Short: "Withdraw a name's invitations and cut it off; its mail is kept", Args: takes(1, 1),
+		Long:    "Withdraw a name's invitations and cut it off; its mail is kept. A pool's first name revokes the whole pool.",
 		Example: "  meshmail revoke bob", ValidArgsFunction: cobra.NoFileCompletions,
-	}
-	count := cmd.Flags().Int("count", 1, "revoke a pool of `N`")
-	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
-		names, err := pool(args[0], *count)
-		if err != nil {
-			return err
-		}
-		return s.operate(cmd, func(op *admin.Operator) error {
-			if err := op.Revoke(cmd.Context(), names); err != nil {
-				return err
+		RunE: s.action(func(cmd *cobra.Command, args []string) error {
+			name, err := message.ParseName("agent", args[0])
+			if err != nil {
+				return usage{err}
 			}
-			return s.print(cmd, "Revoked "+strings.Join(names, ", ")+". The mail is kept.", nil)
-		})
-	})
-	return cmd
+			return s.operate(cmd, func(op *admin.Operator) error {
+				if err := op.Revoke(cmd.Context(), name); err != nil {
+					return err
+				}
+				return s.print(cmd, "Revoked "+name+", and any pool of that name. The mail is kept.", nil)
+			})
+		}),
+	}
 }

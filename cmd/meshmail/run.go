@@ -86,7 +86,7 @@ func table(report *runner.Report) string {
 		if n.Cost != nil {
 			cost = n.Cost.String()
 		}
-		_, _ = fmt.Fprintf(w, "%s\t%s\t%.1fs\t%s\t%s\n", n.ID, n.Outcome, n.Seconds, cost, framing.Line(n.Artifact+n.Error))
+		_, _ = fmt.Fprintf(w, "%s\t%s\t%.1fs\t%s\t%s\n", n.ID, n.Outcome, n.Seconds, cost, framing.Line(strings.TrimSpace(n.Artifact+" "+n.Error)))
 	}
 	_ = w.Flush()
 	return text.String() + "Run " + report.ID

@@ -27,7 +27,7 @@ With --listen it is shared, under TLS, with the machines that you invite, until 
 	}
 	foreground := cmd.Flags().Bool("foreground", false, "run it in this process, for a service manager")
 	listen := cmd.Flags().String("listen", "", "share the mesh at `ADDRESS:PORT` from now on")
-	advertise := cmd.Flags().String("advertise", "", "the `HOST` that other machines dial (default: the address, or this machine's name)")
+	advertise := cmd.Flags().String("advertise", "", "the `HOST`, or HOST:PORT, that other machines dial (default: the address, or this machine's name)")
 	node := cmd.Flags().String("node", "", "run the cluster node in `DIR`, which cluster init wrote")
 	cmd.MarkFlagsMutuallyExclusive("listen", "node")
 	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) (err error) {
@@ -70,6 +70,9 @@ func (s *settings) share(ctx context.Context, listen, advertise string) error {
 		}
 		if host == "" || net.ParseIP(host).IsUnspecified() {
 			host, _ = os.Hostname()
+		}
+		if given, givenPort, err := net.SplitHostPort(advertise); err == nil {
+			advertise, port = given, givenPort
 		}
 		network = admin.Network{Listen: listen, Servers: []string{net.JoinHostPort(cmp.Or(advertise, host), port)}}
 	}

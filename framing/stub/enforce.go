@@ -25,6 +25,16 @@ type Settings struct {
 	Batch int `json:"batch,omitempty" min:"1"`
 }
 
+// Validate refuses a confidence given in percent, which would pass for certainty.
+func (s Settings) Validate() error {
+	for callID, v := range s.Relevance {
+		if v.Confidence < 0 || v.Confidence > 1 {
+			return message.Invalid.Errorf("the confidence for %s must be from 0 to 1", message.Quote(callID))
+		}
+	}
+	return nil
+}
+
 // Verdict is someone's judgement of a result. It can only bring a stub forward.
 type Verdict struct {
 	Relevant   bool    `json:"relevant"`

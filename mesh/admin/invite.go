@@ -7,13 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
@@ -65,6 +65,9 @@ func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invita
 		if err == nil {
 			_, err = k.addToList(space+"."+name+".invited", public)
 		}
+		if err == nil && name != names[0] { // a pool is revoked by its first name
+			_, err = k.addToList(space+"."+names[0]+".invited", public)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -93,15 +96,11 @@ func (k *Keys) addToList(name string, keys ...string) ([]string, error) {
 	return strings.Fields(string(text)), err
 }
 
-// Revoke withdraws every invitation of the agents, and so cuts their connections. Their mail stays.
-func (o *Operator) Revoke(ctx context.Context, names []string) error {
-	var users []string
-	for _, name := range names {
-		invited, err := o.keys.addToList(o.Space() + "." + name + ".invited")
-		if len(invited) == 0 {
-			return cmp.Or(err, message.NotFound.Errorf("%s was never invited to space %s", name, o.Space()))
-		}
-		users = append(users, invited...)
+// Revoke withdraws every invitation of an agent, and of a pool that it heads, and so cuts their connections. Their mail stays.
+func (o *Operator) Revoke(ctx context.Context, name string) error {
+	users, err := o.keys.addToList(o.Space() + "." + name + ".invited")
+	if len(users) == 0 {
+		return cmp.Or(err, message.NotFound.Errorf("%s was never invited to space %s", name, o.Space()))
 	}
 	if o.keys.Network.Account != nil {
 		return message.Denied.Errorf("only the account's own operator can revoke. Ask for: nsc revocations add-user --user-public-key %s", strings.Join(users, ", and "))
@@ -112,15 +111,15 @@ func (o *Operator) Revoke(ctx context.Context, names []string) error {
 // marker starts the line that follows a standard NATS credentials file.
 const marker = "meshmail invitation: "
 
-// Write stores the invitation as a file that NATS's own tools also take, for its first agent.
-func (inv *Invitation) Write(path string) error {
+// Write writes the invitation as a file that NATS's own tools also take, for its first agent.
+func (inv *Invitation) Write(w io.Writer) error {
 	standard, err := jwt.FormatUserConfig(inv.Agents[0].JWT, []byte(inv.Agents[0].Seed))
 	if err != nil {
 		return err
 	}
 	data, _ := json.Marshal(inv)
-	text := fmt.Sprintf("%s\n%s%s\n", standard, marker, base64.StdEncoding.EncodeToString(data))
-	return renameio.WriteFile(path, []byte(text), 0o600, renameio.IgnoreUmask(), renameio.WithStaticPermissions(0o600))
+	_, err = fmt.Fprintf(w, "%s\n%s%s\n", standard, marker, base64.StdEncoding.EncodeToString(data))
+	return err
 }
 
 // ReadInvitation reads what Write stored, even if a mailer has wrapped its lines.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -97,6 +98,9 @@ type Node struct {
 // WriteCluster writes a folder for each node, which meshmail or stock nats-server
 // can run from, and makes the cluster this home's mesh. No node gets the keys.
 func (k *Keys) WriteCluster(dir string, nodes []Node) (folders []string, err error) {
+	if old, _ := os.ReadDir(dir); slices.ContainsFunc(old, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), "node-") }) {
+		return nil, message.Conflict.Errorf("%s already holds a cluster's nodes: give another --out", dir)
+	}
 	var hosts, servers, routes []string
 	for _, n := range nodes {
 		hosts = append(hosts, n.Host)

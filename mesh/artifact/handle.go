@@ -49,7 +49,7 @@ func parse(id string) (h handle, err error) {
 	cut := strings.LastIndexByte(rest, '_')
 	raw, err := encoding.DecodeString(rest[cut+1:])
 	if h.owner = rest[:max(cut, 0)]; !ok || err != nil || len(raw) != len(h.secret)+len(h.check) || !message.ValidName(h.owner) {
-		return h, message.NotFound.Errorf("%s is not an artifact's id, which starts with %s", message.Quote(id), prefix)
+		return h, message.NotFound.Errorf("%s is not a whole artifact id: one has %s, its owner's name, _ and 40 characters", message.Quote(id), prefix)
 	}
 	copy(h.check[:], raw[copy(h.secret[:], raw):])
 	return h, nil

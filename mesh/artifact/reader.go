@@ -124,7 +124,7 @@ func (s *Store) Text(ctx context.Context, id string, limit int) (string, error) 
 		return "", err
 	}
 	if r.Size > int64(limit) {
-		return "", message.TooLarge.Errorf("artifact %s has %d bytes, and the limit here is %d; attach it instead", r.ID, r.Size, limit)
+		return "", message.TooLarge.Errorf("artifact %s has %d bytes, and the limit here is %d", message.Quote(r.Name), r.Size, limit)
 	}
 	var text strings.Builder
 	text.Grow(int(r.Size))
@@ -132,7 +132,7 @@ func (s *Store) Text(ctx context.Context, id string, limit int) (string, error) 
 		return "", err
 	}
 	if !utf8.ValidString(text.String()) {
-		return "", message.Invalid.Errorf("artifact %s is not UTF-8 text; attach it instead", r.ID)
+		return "", message.Invalid.Errorf("artifact %s is not UTF-8 text", message.Quote(r.Name))
 	}
 	return text.String(), nil
 }

@@ -7,6 +7,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -96,13 +98,16 @@ func (s *step) take(ctx context.Context, after []*plan.Node) (err error) {
 	}
 	var found bool
 	s.report.Outcome = "kept"
-	if s.result, found, err = s.recall(ctx, s.key); found || cmp.Or(err, ctx.Err()) != nil {
+	if s.result, found, err = s.recall(ctx, s.key); found && !s.undone() || cmp.Or(err, ctx.Err()) != nil {
 		return cmp.Or(err, ctx.Err())
 	}
 	s.say("%s: started", s.node.ID)
 	kind, _ := kinds.Find(s.node.Kind)
 	result, err := kind.Run(ctx, s, s.node.Input)
 	if err != nil {
+		if s.node.Kind == plantools.Execute && result.Text != "" {
+			s.result, _ = s.car.Artifacts.Put(ctx, s.node.ID, strings.NewReader(result.Text)) // the error has its last lines
+		}
 		return err
 	}
 	s.report.Outcome = "done"
@@ -110,6 +115,14 @@ func (s *step) take(ctx context.Context, after []*plan.Node) (err error) {
 		s.stored()
 	}
 	return err
+}
+
+// undone reports whether a finished node's file is missing, as it is when a run goes on in another folder.
+func (s *step) undone() bool {
+	var args struct{ File string }
+	_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
+	_, err := os.Lstat(filepath.Join(s.Dir(), args.File))
+	return s.node.Kind == plantools.Write && err != nil
 }
 
 // Dir implements plantools.Env.

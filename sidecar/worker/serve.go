@@ -73,7 +73,7 @@ func (w *worker) task(ctx context.Context, it message.Item) (string, error) {
 	for _, a := range it.Attachments {
 		text, err := w.car.Artifacts.Text(ctx, a.ID, room)
 		if err != nil {
-			return "", fmt.Errorf("an attachment cannot go into the prompt: %w", err)
+			return "", fmt.Errorf("an attachment cannot go into the prompt, which takes 1 MiB of text: %w", err)
 		}
 		task, room = task+fmt.Sprintf("\n\nAttached, named %q:\n%s", framing.Line(a.Name), framing.Body(text)), room-len(text)
 	}

@@ -4,6 +4,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -77,7 +78,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		}
 		if why != "" {
 			sleep(ctx, time.Until(until))
-		} else if it, ok := w.next(claiming); ok {
+		} else if it, err := w.next(claiming); errors.Is(err, message.Denied) {
+			stop()
+			return err
+		} else if err == nil && it.ID != "" {
 			// Counted here, so that the next claim already sees it.
 			limit, err := w.ledger.begin(cfg.Template.MaxCostUSD)
 			running.Go(func() { w.serve(ctx, it, limit, err) })
@@ -136,7 +140,7 @@ func (w *worker) show(ctx context.Context, whyPaused string) {
 }
 
 // next waits for a request. Other mail is cleared, and a sender who may expect an answer gets one.
-func (w *worker) next(ctx context.Context) (message.Item, bool) {
+func (w *worker) next(ctx context.Context) (message.Item, error) {
 	answer, err := w.reader.Read(ctx, inbox.Query{Budget: message.MaxBudget, Limit: 1, Wait: time.Minute})
 	w.car.Inbox.Touch()
 	if err != nil {
@@ -144,7 +148,7 @@ func (w *worker) next(ctx context.Context) (message.Item, bool) {
 	}
 	for _, it := range answer.Shown[:min(len(answer.Shown), 1)] {
 		if it.Kind == message.Anycast {
-			return it, err == nil
+			return it, err
 		}
 		if it.Kind == message.DM && it.ReplyTo == "" {
 			text := "I am a worker and take only requests. Send this with anycast to role " + strings.Join(w.Sidecar.Roles, " or ") + "."
@@ -154,5 +158,5 @@ func (w *worker) next(ctx context.Context) (message.Item, bool) {
 			w.Sidecar.Log.Debug("mail was not cleared", "err", err)
 		}
 	}
-	return message.Item{}, false
+	return message.Item{}, err
 }

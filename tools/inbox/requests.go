@@ -130,7 +130,7 @@ func (in *Inbox) keepAlive(e *entry) {
 			}
 			err = req.claim.Renew(req.life)
 		}
-		if errors.Is(err, message.Conflict) {
+		if errors.Is(err, message.Conflict) || errors.Is(err, message.Denied) {
 			in.Forget(e.ID)
 			return
 		}

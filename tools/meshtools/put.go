@@ -21,7 +21,11 @@ func (s Session) Resolve(ctx context.Context, ref tools.Reference, limit int) (s
 	if ref.Artifact == "" {
 		return "", message.Invalid.Errorf("only a plan has a deliverable")
 	}
-	return s.Artifacts.Text(ctx, ref.Artifact, limit)
+	text, err := s.Artifacts.Text(ctx, ref.Artifact, limit)
+	if errors.Is(err, message.TooLarge) || errors.Is(err, message.Invalid) {
+		err = fmt.Errorf("%w; attach it instead", err)
+	}
+	return text, err
 }
 
 type putArgs struct {

@@ -36,7 +36,7 @@ type excerpt struct {
 }
 
 type match struct {
-	// Line counts from 1 at the search's offset. Offset is where Text starts.
+	// Line counts from 1. Offset is where Text starts.
 	Line   int    `json:"line"`
 	Offset int64  `json:"offset"`
 	Text   string `json:"text"`
@@ -113,7 +113,11 @@ func (e *excerpt) search(r *artifact.Reader, query string, from int64, most, roo
 	raw, folded := make([]byte, block+len(needle)+2*around), []byte(nil)
 	var rows strings.Builder
 	e.Start, e.End = from, r.Size
-	for line, done := 1, from; done < r.Size && e.Next == nil; {
+	line := lineCounter(1)
+	if _, err := io.Copy(&line, io.NewSectionReader(r, 0, from)); err != nil {
+		return "", err
+	}
+	for done := from; done < r.Size && e.Next == nil; {
 		// Blocks overlap, so that a match and its surroundings lie within one.
 		base := max(from, done-around)
 		n, err := r.ReadAt(raw, base)
@@ -125,16 +129,19 @@ func (e *excerpt) search(r *artifact.Reader, query string, from int64, most, roo
 		for at < limit && e.Next == nil {
 			found := bytes.Index(folded[at:], needle)
 			if found < 0 || at+found >= limit {
-				line, at = line+bytes.Count(raw[at:limit], []byte("\n")), limit
+				_, _ = line.Write(raw[at:limit])
+				at = limit
 				break
 			}
-			line, at = line+bytes.Count(raw[at:at+found], []byte("\n")), at+found
+			searched := at
+			at += found
+			_, _ = line.Write(raw[searched:at])
 			start := max(bytes.LastIndexByte(raw[:at], '\n')+1, at-around)
 			shown, _, _ := bytes.Cut(raw[start:min(n, at+len(needle)+around)], []byte("\n"))
-			m := match{line, base + int64(start), strings.ToValidUTF8(string(shown), "")}
+			m := match{int(line), base + int64(start), strings.ToValidUTF8(string(shown), "")}
 			row := framing.Clip(fmt.Sprintf("\nLine %d, offset %d:\n%s", m.Line, m.Offset, framing.Body(framing.Line(m.Text))), room)
 			if len(e.Matches) == most || !framing.Fits(rows.String()+row, room) {
-				e.End = base + int64(at)
+				e.End = base + int64(max(start, searched))
 				e.Next = &e.End
 				break
 			}
@@ -143,7 +150,15 @@ func (e *excerpt) search(r *artifact.Reader, query string, from int64, most, roo
 		}
 		done = base + int64(at)
 	}
-	return fmt.Sprintf("%s matching in bytes %d-%d, numbered from the first.%s", framing.Plural(len(e.Matches), "line"), e.Start, e.End, &rows), nil
+	return fmt.Sprintf("%s in bytes %d-%d.%s", framing.Plural(len(e.Matches), "hit"), e.Start, e.End, &rows), nil
+}
+
+// lineCounter counts the line breaks that are written to it.
+type lineCounter int
+
+func (n *lineCounter) Write(p []byte) (int, error) {
+	*n += lineCounter(bytes.Count(p, []byte("\n")))
+	return len(p), nil
 }
 
 // foldASCII lower-cases without changing any offset, which Unicode's folding would.

@@ -5,6 +5,7 @@ package plantools
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,8 +45,8 @@ type writeArgs struct {
 }
 
 func (a writeArgs) Validate() error {
-	if !filepath.IsLocal(a.File) {
-		return message.Invalid.Errorf(`"file" must be a path inside the working folder`)
+	if !filepath.IsLocal(a.File) || strings.HasSuffix(a.File, "/") || filepath.Clean(a.File) == "." {
+		return message.Invalid.Errorf(`"file" must be a file's path inside the working folder`)
 	}
 	return nil
 }
@@ -103,9 +104,12 @@ func execute[E Env](env E, ctx context.Context, args executeArgs) (tools.Result,
 	}
 	spec.Env = append(spec.Env, fmt.Sprint(executor.DepthVariable, "=", executor.Depth()))
 	out, err := proc.Run(ctx, spec)
-	text := strings.ToValidUTF8(string(out.Stdout)+string(out.Stderr), "\ufffd")
+	text := string(out.Stdout) + string(out.Stderr)
 	if err == nil && out.Status != 0 {
 		err = fmt.Errorf("%s ended with status %d: %s", args.Argv[0], out.Status, strings.TrimSpace(text[framing.Tail(text, 5, 500):]))
+	}
+	if errors.Is(err, proc.ErrTimedOut) {
+		err = fmt.Errorf("%s %w after %s", args.Argv[0], err, spec.Timeout)
 	}
 	return tools.Result{Text: text}, err
 }

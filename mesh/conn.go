@@ -66,7 +66,8 @@ type Conn struct {
 // link ends when the connection drops, so that requests in flight are repeated at once.
 type link struct {
 	context.Context
-	drop context.CancelFunc
+	drop  context.CancelFunc
+	leave sync.Once
 }
 
 type dialer struct{ c *Conn }
@@ -115,7 +116,7 @@ func reconnectDelay(attempt int) time.Duration {
 
 func (c *Conn) relink() {
 	ctx, drop := context.WithCancel(context.Background())
-	if old := c.link.Swap(&link{ctx, drop}); old != nil {
+	if old := c.link.Swap(&link{Context: ctx, drop: drop}); old != nil {
 		old.drop()
 	}
 }
@@ -162,9 +163,11 @@ func (c *Conn) Close() {
 
 // retry runs attempt until it gives anything but a passing fault, or patience runs out.
 func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) error {
-	giveUp := time.Now().Add(patience)
+	began := time.Now()
+	giveUp := began.Add(patience)
 	for {
-		try, cancel := context.WithTimeout(c.link.Load(), min(attemptTimeout, time.Until(giveUp)))
+		link := c.link.Load()
+		try, cancel := context.WithTimeout(link, min(attemptTimeout, time.Until(giveUp)))
 		unhook := context.AfterFunc(ctx, cancel)
 		err := attempt(try)
 		unhook()
@@ -177,10 +180,13 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) e
 		case c.shutOut.Load():
 			return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked", c.Agent())
 		case c.nc.IsClosed() || time.Until(giveUp) < retryPause:
-			if c.clustered && c.nc.IsConnected() {
-				_ = c.nc.ForceReconnect() // this server may be cut off from the others
-			}
 			return c.unreachable(err)
+		case link.Err() != nil || !c.nc.IsConnected():
+			began = time.Now() // the next server gets its own time
+		case c.clustered && time.Since(began) >= attemptTimeout:
+			// This server may be cut off from the others. Calls that fail
+			// together move on once, or they would come round to it again.
+			link.leave.Do(func() { _ = c.nc.ForceReconnect() })
 		}
 		time.Sleep(retryPause)
 	}

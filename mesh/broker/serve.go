@@ -95,6 +95,7 @@ func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error
 }
 
 func newServer(config string, log serverLog) (*server.Server, error) {
+	hastenElections()
 	opts := &server.Options{NoSigs: true}
 	if err := opts.ProcessConfigString(config); err != nil {
 		return nil, fmt.Errorf("the broker's configuration: %w", err)

@@ -194,13 +194,16 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) e
 
 func passing(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode == errUnavailable || api.ErrorCode == errDuplicateInFlight || api.ErrorCode == errNotLeader || api.ErrorCode == errStreamOffline
+		return slices.Contains(passingCodes, api.ErrorCode)
 	}
 	if _, ok := errors.AsType[*net.OpError](err); ok {
 		return true
 	}
 	return slices.ContainsFunc(passingErrors, func(e error) bool { return errors.Is(err, e) })
 }
+
+// A write in flight is no conflict yet: it is lost if its leader is.
+var passingCodes = []jetstream.ErrorCode{errUnavailable, errNotLeader, errStreamOffline, errDuplicateInFlight, errRivalInFlight}
 
 var passingErrors = []error{
 	context.Canceled, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
@@ -216,7 +219,7 @@ const (
 	errDeleteFailed      jetstream.ErrorCode = 10057
 	errStoreFailed       jetstream.ErrorCode = 10077
 	errDuplicateInFlight jetstream.ErrorCode = 10158
-	errWrongLastSequence jetstream.ErrorCode = 10164
+	errRivalInFlight     jetstream.ErrorCode = 10164
 )
 
 func (c *Conn) unreachable(err error) error {

@@ -257,7 +257,7 @@ func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstr
 	switch {
 	case !ok:
 		return ack, err
-	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == errWrongLastSequence:
+	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 		return nil, message.Conflict.Errorf("another writer came first: %w", err)
 	case api.ErrorCode == errStoreFailed && strings.HasPrefix(api.Description, "maximum messages"):
 		return nil, message.Full.Errorf("%s", api.Description)

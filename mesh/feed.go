@@ -177,8 +177,15 @@ func (c *Conn) Extent(ctx context.Context, f Feed) (Extent, error) {
 // Empty reports whether a channel has no post in (after, upTo]. It asks the
 // leader, since a replica that lags would say yes and the posts would be skipped.
 func (c *Conn) Empty(ctx context.Context, f Feed, after, upTo uint64) (bool, error) {
+	link := c.link.Load()
+	if c.clustered {
+		// A leader that is cut off goes on answering for a while, without its successor's posts.
+		if extent, err := c.Extent(ctx, f); err != nil || extent.Last < upTo {
+			return false, err
+		}
+	}
 	next, err := c.fromLeader(ctx, f.stream, query{Seq: after + 1, Filter: f.filter})
-	return err == nil && (next.seq == 0 || next.seq > upTo), err
+	return err == nil && link.Err() == nil && (next.seq == 0 || next.seq > upTo), err
 }
 
 // Rewind returns the place in a feed that has n messages between it and upTo,

@@ -35,7 +35,8 @@ func sound() *History {
 		}
 		if s.Kind == message.Channel {
 			it.Channel = s.To
-		} else if s.Kind == message.Anycast {
+		}
+		if s.Kind == message.Anycast {
 			it.Role = s.To
 		}
 		return it

@@ -137,6 +137,11 @@ func (r *rig) rpcLink() link {
 			}
 			return len(result.Shown)
 		},
-		confirm: func() { reader.call(protocol.InboxAck, protocol.Ack{IDs: taken}, nil); taken = nil },
+		confirm: func() {
+			if len(taken) > 0 {
+				reader.call(protocol.InboxAck, protocol.Ack{IDs: taken}, nil)
+			}
+			taken = nil
+		},
 	}
 }

@@ -17,7 +17,7 @@ func Head(text string, maxLines, budget int) int {
 		}
 		end += len(line)
 	}
-	n := longest(text, min(end, budget), func(n int) bool { return Fits(Body(text[:n]), budget) })
+	n := longest(text, min(end, budget), 1, func(n int) bool { return Fits(Body(text[:n]), budget) })
 	if whole := strings.LastIndexByte(text[:n], '\n') + 1; n < end && whole > 0 {
 		return whole
 	}

@@ -36,7 +36,7 @@ func (h *History) Add(it message.Item) bool {
 			it = whole.Slice(0, n)
 			block = Frame(it, always, h.budget) + fmt.Sprintf("\nThe rest: mesh_history with id %q and offset %d.", it.Part.Of, it.Part.End)
 		}
-		cut(longest(whole.Text, min(h.left.bytes, len(whole.Text)-1), func(n int) bool {
+		cut(longest(whole.Text, min(h.left.bytes, len(whole.Text)-1), 1, func(n int) bool {
 			cut(n)
 			return h.left.holds(measure(block))
 		}))

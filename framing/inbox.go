@@ -129,7 +129,9 @@ func (p *page) fill(rank []message.Item) {
 		if p.full() {
 			return
 		}
-		n := longest(it.Text, min(p.left.bytes, len(it.Text)-1), func(n int) bool {
+		// Each try frames the whole part, so its last few bytes are not worth finding.
+		most := min(p.left.bytes, len(it.Text)-1)
+		n := longest(it.Text, most, max(1, most/64), func(n int) bool {
 			_, cost := p.cost(it.Slice(0, n))
 			return p.left.less(growth(it)).holds(cost)
 		})

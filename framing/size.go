@@ -47,8 +47,8 @@ func Fits(text string, budget int) bool {
 }
 
 // longest returns the greatest n for which fits(n) holds, with text[:n] ending
-// between characters. It is 0 if there is none.
-func longest(text string, most int, fits func(n int) bool) int {
+// between characters, to within step bytes. It is 0 if there is none.
+func longest(text string, most, step int, fits func(n int) bool) int {
 	whole := func(n int) int {
 		for at := n; at > n-utf8.UTFMax && at >= 0 && at < len(text); at-- {
 			if utf8.RuneStart(text[at]) {
@@ -58,7 +58,7 @@ func longest(text string, most int, fits func(n int) bool) int {
 		return n // the end, or bytes that are no character
 	}
 	most = max(0, min(most, len(text)))
-	return whole(sort.Search(most, func(n int) bool { return !fits(whole(n + 1)) }))
+	return whole(step * sort.Search(most/step, func(n int) bool { return !fits(whole(step * (n + 1))) }))
 }
 
 // Clip cuts a text of the sidecar's own down to a budget.
@@ -67,7 +67,7 @@ func Clip(text string, budget int) string {
 	if Fits(text, budget) {
 		return text
 	}
-	return text[:longest(text, budget, func(n int) bool { return Fits(text[:n]+cut, budget) })] + cut
+	return text[:longest(text, budget, 1, func(n int) bool { return Fits(text[:n]+cut, budget) })] + cut
 }
 
 // List returns a heading and as many rows as fit, and counts the rest.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/segmentio/encoding/json"
 
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"

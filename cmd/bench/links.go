@@ -2,11 +2,11 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"net"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/segmentio/encoding/json" // so that the host's own decoding weighs little
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"

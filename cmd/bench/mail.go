@@ -39,7 +39,14 @@ func (l link) clear() {
 }
 
 func latency(r *rig) {
-	links := r.links()
+	links, kib := r.links(), prose(1024)
+	// No send through MCP can take less than these two together.
+	floor := interleave(500, func() time.Duration {
+		defer links[0].take(1)
+		settle()
+		return timed(func() { links[0].send(kib) })
+	}, func() time.Duration { settle(); return timed(links[1].rest) })
+	reportTime("a request that does nothing (vs a publish)", "MCP", floor[1].median(), floor[0].median())
 	for _, size := range []struct {
 		label    string
 		bytes, n int

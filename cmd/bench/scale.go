@@ -81,11 +81,10 @@ func scale(r *rig) {
 	var rosters, sends [2]time.Duration
 	for i, n := range []int{agents / 10, agents} {
 		c.grow(n)
-		all := interleave(20, func() time.Duration { return timed(func() { c.call(0, "mesh_roster", nil) }) },
-			func() time.Duration {
-				return timed(func() { c.call(0, "mesh_dm", object{"to": "a1", "text": text()}) })
-			})
-		rosters[i], sends[i] = all[0].median(), all[1].median()
+		sends[i] = interleave(200, func() time.Duration {
+			return timed(func() { c.call(0, "mesh_dm", object{"to": "a1", "text": text()}) })
+		})[0].median()
+		rosters[i] = interleave(20, func() time.Duration { return timed(func() { c.call(0, "mesh_roster", nil) }) })[0].median()
 	}
 	reportTime("roster of 1,000 (vs 100)", "in process", rosters[1], rosters[0])
 	reportTime("send among 1,000 (vs 100)", "in process", sends[1], sends[0])
@@ -95,7 +94,7 @@ func scale(r *rig) {
 	for _, s := range c.sessions {
 		go c.listen(ctx, s)
 	}
-	c.collect(2 * 21) // the sends above, with their warm-ups
+	c.collect(2 * 210) // the sends above, with their warm-ups
 	broker, _ := r.home.Broker(r.binary).Running()
 	reportAmount("1,000 idle agents and their broker, of a core", "in process", "%", coreShare(5*time.Second, broker.PID, os.Getpid()), 0)
 	reportAmount("their broker", "", "MiB", r.residentMiB(broker.PID), 0)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -45,7 +44,7 @@ func mcpCommand(s *settings) *cobra.Command {
 }
 
 func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat) error {
-	server, client, err := mcpserver.New(stdio{os.Stdin, os.Stdout})
+	server, client, err := mcpserver.New(openStdio())
 	if err != nil {
 		return err
 	}

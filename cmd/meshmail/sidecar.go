@@ -6,9 +6,13 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/meshmail/meshmail/sidecar"
 )
@@ -31,7 +35,7 @@ first line of output. Other commands under the same name go through it.`,
 		defer car.Close()
 		ended := make(chan struct{})
 		if *onStdio {
-			go func() { car.Serve(stdio{os.Stdin, os.Stdout}); close(ended) }()
+			go func() { car.Serve(openStdio()); close(ended) }()
 		} else if _, err := fmt.Fprintln(cmd.OutOrStdout(), car.Socket()); err != nil {
 			return err
 		}
@@ -50,6 +54,7 @@ func prepareToStay() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	// A sidecar only passes messages along. On one thread no step waits for another to wake.
 	runtime.GOMAXPROCS(1)
+	time.AfterFunc(time.Second, debug.FreeOSMemory) // what starting took
 }
 
 // stdio is standard input and output as a connection, which is never closed.
@@ -59,3 +64,12 @@ type stdio struct {
 }
 
 func (stdio) Close() error { return nil }
+
+// openStdio has Go poll its input: a blocking read would hold the one thread until the runtime took it back.
+var openStdio = sync.OnceValue(func() stdio {
+	if !term.IsTerminal(syscall.Stdin) {
+		_ = syscall.SetNonblock(syscall.Stdin, true) // if that fails, reads block as before
+	}
+	// One socket may be both. OnceValue keeps these files, whose collection would close them.
+	return stdio{os.NewFile(uintptr(syscall.Stdin), "stdin"), os.NewFile(uintptr(syscall.Stdout), "stdout")}
+})

@@ -4,13 +4,13 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net"
 	"time"
 	"unicode/utf8"
 
 	"github.com/creachadair/jrpc2"
+	"github.com/segmentio/encoding/json"
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/protocol"
@@ -51,7 +51,7 @@ func (c *Client) Do(ctx context.Context, method string, params, result any) erro
 	case err != nil || result == nil:
 		return protocol.FromWire(err)
 	}
-	return response.UnmarshalResult(result)
+	return json.Unmarshal([]byte(response.ResultString()), result)
 }
 
 // Tools lists the sidecar's tools.

@@ -2,7 +2,6 @@ package mcpserver
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"github.com/creachadair/jrpc2"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/segmentio/encoding/json"
 
 	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/tools/inbox"
@@ -53,7 +53,7 @@ func (c *connection) next() (jsonrpc.Message, error) {
 		if err != nil {
 			return nil, err
 		}
-		msg, err := jsonrpc.DecodeMessage(line)
+		msg, err := decode(line)
 		if err == nil {
 			return msg, nil
 		}
@@ -63,6 +63,20 @@ func (c *connection) next() (jsonrpc.Message, error) {
 		}
 		c.Refuse(line, why)
 	}
+}
+
+// decode spares a request the SDK's decoder, which takes 64 KiB of memory for each.
+func decode(line []byte) (jsonrpc.Message, error) {
+	var m struct {
+		JSONRPC, Method string
+		ID              any
+		Params          json.RawMessage
+	}
+	if err := json.Unmarshal(line, &m); err != nil || m.JSONRPC != jrpc2.Version || m.Method == "" {
+		return jsonrpc.DecodeMessage(line)
+	}
+	id, err := jsonrpc.MakeID(m.ID)
+	return &jsonrpc.Request{ID: id, Method: m.Method, Params: m.Params}, err
 }
 
 func (c *connection) Read(ctx context.Context) (msg jsonrpc.Message, err error) {

@@ -17,6 +17,9 @@ const indent = "  "
 // terminal or a model could take for structure.
 func Body(text string) string { return indent + neutralise(text, "\n"+indent) }
 
+// Text is Body without the indent, for where something else marks a text's bounds.
+func Text(text string) string { return neutralise(text, "\n") }
+
 // Line returns a peer's text made harmless and kept on one line.
 func Line(text string) string { return neutralise(text, " ") }
 

@@ -80,3 +80,16 @@ func (b *backward) load(ctx context.Context, c *Conn, after uint64) error {
 }
 
 func (b *backward) drop() { b.page = b.page[:len(b.page)-1] }
+
+// Back calls visit on a feed's messages from before a time, or from its end, newest first, until it returns false.
+func (c *Conn) Back(ctx context.Context, f Feed, before time.Time, visit func(Record) bool) error {
+	b, err := c.backward(ctx, f, before)
+	for err == nil {
+		var r *Record
+		if r, err = b.peek(ctx, c); r == nil || !visit(*r) {
+			break
+		}
+		b.drop()
+	}
+	return err
+}

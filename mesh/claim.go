@@ -33,7 +33,7 @@ func (c *Conn) Take(ctx context.Context, o Offer) (*Claim, error) {
 	}
 	c.nudge(o.Role)
 	if o.From != c.Agent() && !slices.Contains(o.standing.holders, c.Agent()) {
-		c.keepCopy(requests(o.Role).store, logCopy{
+		c.keepCopy(Requests(o.Role).store, logCopy{
 			Time: c.Now().UnixNano(), Seq: o.Seq, Kind: message.Anycast, To: o.Role, Envelope: wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments},
 		})
 		c.writeNotes() // a late reply needs the copy, even after a crash

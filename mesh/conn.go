@@ -58,7 +58,7 @@ type Conn struct {
 	shutOut atomic.Bool
 
 	known  sync.Map // directory subjects seen to exist
-	absent absences
+	absent *absences
 	notes  notes
 	card   cardState
 }
@@ -83,7 +83,7 @@ func Connect(opts Options) (*Conn, error) {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	c := &Conn{opts: opts}
+	c := &Conn{opts: opts, absent: new(absences)}
 	c.relink()
 	nc, err := nats.Connect("",
 		nats.Name(opts.Agent), nats.UserJWTAndSeed(opts.JWT, opts.Seed),
@@ -145,7 +145,7 @@ func (c *Conn) Agent() string { return c.opts.Agent }
 // Space returns the name of the agent's space.
 func (c *Conn) Space() string { return c.opts.Space }
 
-// JetStream returns the underlying client, for package admin.
+// JetStream returns the underlying client, for packages admin and observe.
 func (c *Conn) JetStream() jetstream.JetStream { return c.js }
 
 // Now is the time by the broker's clock, which stamps every message.
@@ -178,7 +178,7 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) e
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case c.shutOut.Load():
-			return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked", c.Agent())
+			return c.denied()
 		case c.nc.IsClosed() || time.Until(giveUp) < retryPause:
 			return c.unreachable(err)
 		case link.Err() != nil || !c.nc.IsConnected():
@@ -221,6 +221,10 @@ const (
 	errDuplicateInFlight jetstream.ErrorCode = 10158
 	errRivalInFlight     jetstream.ErrorCode = 10164
 )
+
+func (c *Conn) denied() error {
+	return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked", c.Agent())
+}
 
 func (c *Conn) unreachable(err error) error {
 	if why := c.dialErr.Load(); why != nil && *why != nil {

@@ -25,8 +25,19 @@ type Card struct {
 	Attention string                `msgpack:"attention,omitempty"`
 	Status    string                `msgpack:"status,omitempty"`
 	Activity  string                `msgpack:"activity,omitempty"`
+	Spent     *Spent                `msgpack:"spent,omitempty"`
 	// Written is when the broker stored the card.
 	Written time.Time `msgpack:"-"`
+}
+
+// Spent is what a worker says that it used on its last UTC day of work.
+type Spent struct {
+	Day      string  `json:"day" msgpack:"day"`
+	Requests int     `json:"requests" msgpack:"requests"`
+	Tokens   int64   `json:"tokens" msgpack:"tokens"`
+	USD      float64 `json:"usd" msgpack:"usd"`
+	// Unpriced counts the requests whose CLI gave no price.
+	Unpriced int `json:"unpriced" msgpack:"unpriced"`
 }
 
 // Membership is an agent's place in a channel.
@@ -119,7 +130,10 @@ func (c *Conn) Cards(ctx context.Context, names []string) (map[string]Card, erro
 		if wire.Decode(s.data, &card) != nil {
 			card = Card{} // its agent exists all the same
 		}
-		card.Written = s.time
+		card.Written, card.Activity = s.time, fmt.Sprintf("%.*s", maxActivity, card.Activity)
+		if spent := card.Spent; spent != nil && !(len(spent.Day) == len(time.DateOnly) && spent.USD >= 0 && spent.USD < 1e9) {
+			card.Spent = nil
+		}
 		card.Roles = slices.DeleteFunc(card.Roles, func(role string) bool { return !message.ValidName(role) })
 		cards[s.publisher()] = card
 	}

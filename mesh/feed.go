@@ -44,7 +44,8 @@ func Mentions(agent string) Feed {
 	return f
 }
 
-func requests(role string) Feed {
+// Requests returns the feed of a role's open requests.
+func Requests(role string) Feed {
 	return newFeed(message.Anycast, wire.RoleStream(role), wire.Ask(role, "*"))
 }
 

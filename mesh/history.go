@@ -31,9 +31,12 @@ func (c *Conn) keepCopy(store message.Store, copied logCopy) {
 	})
 }
 
-// copies is the feed of the agent's copies from one store, or "*". It has no kind of its own.
-func (c *Conn) copies(store string) Feed {
-	return newFeed("", wire.LogStream(c.Agent()), wire.Copy(c.Agent(), store))
+// Copies returns the feed of what an agent has sent, and of the requests that it took.
+func Copies(agent string) Feed { return copiesFrom(agent, "*") }
+
+// copiesFrom narrows Copies to one store. The feed has no kind of its own.
+func copiesFrom(agent, store string) Feed {
+	return newFeed("", wire.LogStream(agent), wire.Copy(agent, store))
 }
 
 func copyRecord(s stored) Record {
@@ -59,7 +62,7 @@ func (c *Conn) Lookup(ctx context.Context, id string) (Record, error) {
 	}
 	feeds := []Feed{Mailbox(c.Agent()), Posts("*", "*")}
 	for _, role := range c.opts.Roles {
-		feeds = append(feeds, requests(role))
+		feeds = append(feeds, Requests(role))
 	}
 	if i := slices.IndexFunc(feeds, func(f Feed) bool { return f.store == ref.Store }); i >= 0 {
 		if r, err := c.At(ctx, feeds[i], ref.Seq); err == nil && r.Fault == nil || err != nil && !errors.Is(err, message.NotFound) {
@@ -76,18 +79,12 @@ func (c *Conn) Lookup(ctx context.Context, id string) (Record, error) {
 // findCopies returns the agent's copies of a store's messages, by sequence.
 func (c *Conn) findCopies(ctx context.Context, store message.Store, seqs []uint64) (map[uint64]Record, error) {
 	found := map[uint64]Record{}
-	b, err := c.backward(ctx, c.copies(wire.Token(store)), time.Time{})
-	for err == nil && len(found) < len(seqs) {
-		var r *Record
-		if r, err = b.peek(ctx, c); r == nil {
-			break
-		}
+	return found, c.Back(ctx, copiesFrom(c.Agent(), wire.Token(store)), time.Time{}, func(r Record) bool {
 		if slices.Contains(seqs, r.Seq) {
-			found[r.Seq] = *r
+			found[r.Seq] = r
 		}
-		b.drop()
-	}
-	return found, err
+		return len(found) < len(seqs)
+	})
 }
 
 // Search selects from history. Its zero value selects all.
@@ -142,7 +139,7 @@ func (c *Conn) History(ctx context.Context, s Search, visit func(message.Item) b
 
 // walks starts a walk of each feed that a search covers, and turns s.Thread into the thread's own id.
 func (c *Conn) walks(ctx context.Context, s *Search) ([]*backward, error) {
-	mail := []Feed{Mailbox(c.Agent()), c.copies("*")}
+	mail := []Feed{Mailbox(c.Agent()), Copies(c.Agent())}
 	feeds := slices.Concat(mail, []Feed{Posts("*", "*")})
 	if s.With != "" {
 		if err := c.Require(ctx, message.DM, s.With); err != nil {

@@ -38,27 +38,18 @@ type Queue struct {
 // which skip is true. It also ends those that have expired or used up their tries.
 func (c *Conn) Survey(ctx context.Context, role string, skip func(Record) bool) (Queue, error) {
 	var q Queue
-	feed := requests(role)
-	info, err := c.info(ctx, feed.stream) // which also sets the clock that claims lapse by
+	info, err := c.info(ctx, wire.RoleStream(role)) // which also sets the clock that claims lapse by
 	if q.First = info.State.FirstSeq; err != nil || info.State.Msgs == 0 {
 		return q, err
 	}
 	for after := uint64(0); ; {
-		page, err := c.Fetch(ctx, feed, after, 32, pageBytes)
-		if err != nil {
-			return q, err
-		}
-		reqs := make([]request, len(page.Records))
-		for i, r := range page.Records {
-			reqs[i] = request{role, r.From, r.Seq}
-		}
-		all, err := c.standings(ctx, reqs...)
+		page, all, err := c.queued(ctx, role, after, 32)
 		if err != nil {
 			return q, err
 		}
 		for i, r := range page.Records {
 			if !skip(r) {
-				c.weigh(ctx, &q, reqs[i], Offer{r, all[i]})
+				c.weigh(ctx, &q, request{role, r.From, r.Seq}, Offer{r, all[i]})
 			}
 		}
 		if len(q.Offers) > 0 || page.Pending == 0 {
@@ -67,6 +58,20 @@ func (c *Conn) Survey(ctx context.Context, role string, skip func(Record) bool) 
 		}
 		after = page.Last
 	}
+}
+
+// queued returns a stretch of a role's queue, with the standing of each request.
+func (c *Conn) queued(ctx context.Context, role string, after uint64, n int) (Page, []standing, error) {
+	page, err := c.Fetch(ctx, Requests(role), after, n, pageBytes)
+	if err != nil {
+		return page, nil, err
+	}
+	reqs := make([]request, len(page.Records))
+	for i, r := range page.Records {
+		reqs[i] = request{role, r.From, r.Seq}
+	}
+	all, err := c.standings(ctx, reqs...)
+	return page, all, err
 }
 
 // weigh adds one request to the view, or ends it.
@@ -105,14 +110,14 @@ func (c *Conn) weigh(ctx context.Context, q *Queue, r request, o Offer) {
 	}
 }
 
-// DeadLetter is a request that used up its tries.
-type DeadLetter struct {
+// deadLetter is a request that used up its tries.
+type deadLetter struct {
 	Request  uint64        `msgpack:"request"`
 	Envelope wire.Envelope `msgpack:"envelope"`
 }
 
 func (c *Conn) bury(ctx context.Context, r request, o Offer) error {
-	letter := DeadLetter{r.seq, wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments, Depth: o.Depth}}
+	letter := deadLetter{r.seq, wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments, Depth: o.Depth}}
 	if _, err := c.put(ctx, wire.DeadLetter(r.role, c.Agent()), letter, jetstream.WithMsgID("dead."+o.ID)); err != nil {
 		return err
 	}

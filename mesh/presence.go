@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -38,6 +39,26 @@ type Peer struct {
 	// Online says that the agent is connected. Pulse is nil unless it also answered.
 	Online bool
 	Pulse  *Pulse
+}
+
+// The longest status and activity, in characters.
+const (
+	maxStatus   = 32
+	maxActivity = 200
+)
+
+// NotAnswering is the presence of an agent that is connected but silent.
+const NotAnswering = "not answering"
+
+// Presence returns the agent's status, or why it has none. It is the agent's own text.
+func (p Peer) Presence() string {
+	switch {
+	case p.Pulse != nil:
+		return fmt.Sprintf("%.*s", maxStatus, cmp.Or(p.Pulse.Status, p.Status, "online"))
+	case p.Online:
+		return NotAnswering
+	}
+	return "offline"
 }
 
 // pingTimeout is how long the roster waits for an agent that is connected but silent.

@@ -123,17 +123,12 @@ func (c *Conn) sentRecords(ctx context.Context, ids []string) ([]Record, error) 
 
 func (c *Conn) latestSent(ctx context.Context, n int) ([]Record, error) {
 	var sent []Record
-	b, err := c.backward(ctx, c.copies("*"), time.Time{})
-	for err == nil && len(sent) < n {
-		var r *Record
-		if r, err = b.peek(ctx, c); r == nil {
-			break
-		}
+	err := c.Back(ctx, Copies(c.Agent()), time.Time{}, func(r Record) bool {
 		if r.From == c.Agent() && !slices.ContainsFunc(sent, func(s Record) bool { return s.ID == r.ID }) {
-			sent = append(sent, *r)
+			sent = append(sent, r)
 		}
-		b.drop()
-	}
+		return len(sent) < n
+	})
 	slices.Reverse(sent)
 	return sent, err
 }

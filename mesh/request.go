@@ -46,7 +46,7 @@ func requestOf(it message.Item) (request, error) {
 	return request{it.Role, it.From, ref.Seq}, err
 }
 
-func (r request) id() string { return requests(r.role).store.ID(r.seq) }
+func (r request) id() string { return Requests(r.role).store.ID(r.seq) }
 
 // standing is where a request stands, from all that has been said of it.
 type standing struct {

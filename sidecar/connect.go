@@ -13,6 +13,7 @@ import (
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/observe"
 )
 
 // Operate connects to the home's mesh as the operator of cfg's space.
@@ -25,6 +26,27 @@ func Operate(ctx context.Context, cfg Config) (*admin.Operator, error) {
 		return nil, err
 	}
 	return keys.Connect(ctx, cfg.Space, route)
+}
+
+// Observe connects as an onlooker: as the operator, or with an invitation as its agent.
+func Observe(ctx context.Context, cfg Config) (*observe.Observer, error) {
+	if cfg.Invitation != nil {
+		conn, _, err := connect(ctx, cfg)
+		if err != nil {
+			return nil, err
+		}
+		return observe.New(conn), nil
+	}
+	op, err := Operate(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	// The first agent may be yet to come.
+	if err := op.ProvisionSpace(ctx); err != nil {
+		op.Close()
+		return nil, err
+	}
+	return observe.New(op.Conn), nil
 }
 
 // reach returns the home's keys and the way to its mesh, starting the local broker if that is it.

@@ -84,8 +84,9 @@ func (k *Keys) derive(kind nkeys.PrefixByte, purpose string) key {
 
 // Names in capitals cannot be a space's or an agent's.
 const (
-	systemSpace   = "SYSTEM"
-	operatorAgent = "OPERATOR"
+	systemSpace = "SYSTEM"
+	// OperatorName is the name that an Operator acts under.
+	OperatorName = "OPERATOR"
 )
 
 func (k *Keys) operator() key { return k.derive(nkeys.PrefixByteOperator, "operator") }
@@ -110,7 +111,7 @@ func (k *Keys) channelKey(space, channel string) []byte {
 // sign completes a credential for a user's key.
 func (k *Keys) sign(user key, cred mesh.Credential) (_ mesh.Credential, err error) {
 	claims := jwt.NewUserClaims(user.public)
-	if claims.Name = cred.Agent; cred.Agent != operatorAgent {
+	if claims.Name = cred.Agent; cred.Agent != OperatorName {
 		claims.Pub.Allow, claims.Sub.Allow = wire.Permissions(cred.Agent, cred.Roles, cred.Posts)
 	}
 	var signer nkeys.KeyPair = k.account(cred.Space)

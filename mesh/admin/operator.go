@@ -35,7 +35,7 @@ func (k *Keys) Connect(ctx context.Context, space string, route mesh.Route) (*Op
 }
 
 func (k *Keys) connect(space string, route mesh.Route) (*mesh.Conn, error) {
-	cred, err := k.Issue(space, operatorAgent, nil)
+	cred, err := k.Issue(space, OperatorName, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -103,11 +103,19 @@ func (o *Operator) Provision(ctx context.Context, agent string, roles []string, 
 		return err
 	}
 	defer unlock()
-	var keep time.Duration
-	if err := o.Patiently(ctx, func(ctx context.Context) (err error) { keep, err = o.keep(ctx, limits.Keep); return err }); err != nil {
+	keep, err := o.provisionSpace(ctx, limits.Keep)
+	if err != nil {
+		return fmt.Errorf("setting up space %s: %w", o.Space(), err)
+	}
+	streams := wire.AgentStreams(agent, cmp.Or(limits.Mailbox, message.DefaultMailbox), keep)
+	// A name that was forgotten goes on from its old position, so no id is given twice.
+	position, _, err := o.LoadPosition(ctx, agent)
+	if err != nil {
 		return err
 	}
-	streams := append(wire.SpaceStreams(keep), wire.AgentStreams(agent, cmp.Or(limits.Mailbox, message.DefaultMailbox), keep)...)
+	if read := position.Track(mesh.MailTrack).Done.Skip(0); read > 0 {
+		streams[0].FirstSeq = read + 1
+	}
 	for _, role := range roles {
 		streams = append(streams, wire.RoleQueue(role))
 	}
@@ -124,6 +132,27 @@ func (o *Operator) Provision(ctx context.Context, agent string, roles []string, 
 	}
 	_, err = o.Register(ctx, message.DM, agent)
 	return err
+}
+
+// ProvisionSpace creates the streams that agents share. It can be repeated.
+func (o *Operator) ProvisionSpace(ctx context.Context) error {
+	unlock, err := o.keys.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	_, err = o.provisionSpace(ctx, 0)
+	return err
+}
+
+func (o *Operator) provisionSpace(ctx context.Context, given time.Duration) (keep time.Duration, err error) {
+	err = o.Patiently(ctx, func(ctx context.Context) (err error) { keep, err = o.keep(ctx, given); return err })
+	for _, want := range wire.SpaceStreams(keep) {
+		if err == nil {
+			err = o.ensureStream(ctx, want, false)
+		}
+	}
+	return keep, err
 }
 
 // ProvisionFiles lets an agent store artifacts.
@@ -184,7 +213,7 @@ func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConf
 		return err
 	}
 	have := stream.CachedInfo()
-	want.Replicas, want.PersistMode = have.Config.Replicas, have.Config.PersistMode
+	want.Replicas, want.PersistMode, want.FirstSeq = have.Config.Replicas, have.Config.PersistMode, have.Config.FirstSeq
 	if !resize {
 		want.MaxMsgs, want.MaxMsgsPerSubject = have.Config.MaxMsgs, have.Config.MaxMsgsPerSubject
 	}

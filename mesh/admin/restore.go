@@ -100,7 +100,7 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 	// A new request must not get the id of one whose answer is in a mailbox. Holders clear these away.
 	for role, late := range b.Late {
 		for ; late > 0 && err == nil; late-- {
-			_, err = o.JetStream().Publish(ctx, wire.Ask(role, operatorAgent), nil)
+			_, err = o.JetStream().Publish(ctx, wire.Ask(role, OperatorName), nil)
 		}
 	}
 	return b.contents(), err

@@ -13,6 +13,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/meshmail/meshmail/executor"
+	"github.com/meshmail/meshmail/mesh"
 )
 
 // ledger is a worker's spending on one UTC day, kept on disk so that a restart does not reset it.
@@ -82,4 +83,10 @@ func (l *ledger) end(usage executor.Usage, counts bool) error {
 func (l *ledger) store() error {
 	data, _ := json.Marshal(l.today)
 	return renameio.WriteFile(l.path, data, 0o600, renameio.WithTempDir(filepath.Dir(l.path)))
+}
+
+func (l *ledger) spent() *mesh.Spent {
+	defer l.lock()()
+	t := l.today
+	return &mesh.Spent{Day: t.Day, Requests: t.Requests, Tokens: t.Tokens, USD: t.USD, Unpriced: t.Unpriced}
 }

@@ -59,6 +59,9 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 		w.pause(nil)
 		w.reply(ctx, it, result, err)
 	}
+	if err := w.car.Conn.UpdateCard(worker, func(card *mesh.Card) { card.Spent = w.ledger.spent() }); err != nil {
+		w.Sidecar.Log.Debug("the day's spending was not shown", "err", err)
+	}
 }
 
 // task returns a request's whole text, with its attachments as framed data.

@@ -17,12 +17,6 @@ import (
 	"github.com/meshmail/meshmail/tools/inbox"
 )
 
-// The longest status and activity, in characters.
-const (
-	maxStatus   = 32
-	maxActivity = 200
-)
-
 // Pulse is the agent's answer to a roster's ping.
 func (a *Agent) Pulse() mesh.Pulse { return a.pulse(a.Inbox.Glance()) }
 
@@ -68,8 +62,7 @@ func (s Session) roster(ctx context.Context, _ struct{}) (tools.Result, error) {
 	var online, offline []string
 	for i, p := range peers {
 		d := peerData{
-			Name: p.Name, Roles: append([]string{}, p.Roles...), Online: p.Online, LastSeen: p.Written,
-			Status: "offline", Activity: fmt.Sprintf("%.*s", maxActivity, p.Activity),
+			Name: p.Name, Roles: append([]string{}, p.Roles...), Online: p.Online, LastSeen: p.Written, Activity: p.Activity,
 		}
 		row := p.Name
 		if p.Name == s.Conn.Agent() {
@@ -80,16 +73,14 @@ func (s Session) roster(ctx context.Context, _ struct{}) (tools.Result, error) {
 			row += ", role " + someOf(p.Roles)
 		}
 		var detail string
-		switch {
+		switch d.Status = p.Presence(); {
 		case p.Pulse != nil:
-			d.Status, d.LastSeen = fmt.Sprintf("%.*s", maxStatus, cmp.Or(p.Pulse.Status, p.Status, "online")), now
+			d.LastSeen = now
 			d.Unread, d.OldestUnreadSeconds, d.Wakes = &p.Pulse.Unread, new(p.Pulse.Oldest.Seconds()), &p.Pulse.Wakes
 			if p.Pulse.Unread > 0 {
 				detail = "; " + backlog(*p.Pulse)
 			}
-		case p.Online:
-			d.Status = "not answering"
-		default:
+		case !p.Online:
 			detail = ", last seen " + framing.Age(now.Sub(p.Written)) + " ago"
 		}
 		row += ": " + framing.Line(d.Status) + detail

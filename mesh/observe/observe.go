@@ -1,0 +1,203 @@
+// Package observe looks at a space for a person, and clears nothing. With the
+// operator's credential it sees all mail; with an agent's, what that agent may
+// read. Start at [New], then [Observer.Follow] and [Observer.Snapshot].
+package observe
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Observer is safe for concurrent use.
+type Observer struct {
+	*mesh.Conn
+	// All says that it sees everyone's mail.
+	All bool
+
+	mu    sync.Mutex
+	boxes map[string]mailbox // by owner, as last looked at
+}
+
+// New returns an observer that uses conn.
+func New(conn *mesh.Conn) *Observer {
+	return &Observer{Conn: conn, All: conn.Agent() == admin.OperatorName, boxes: map[string]mailbox{}}
+}
+
+// Filter selects messages. Its zero value selects all.
+type Filter struct {
+	Kind message.Kind
+	// With is a sender or a recipient.
+	With, Channel, Role string
+	// Query is text to find, in any letter case.
+	Query string
+}
+
+// Check cleans a filter's typed names, and fails for one that the space does not have.
+func (o *Observer) Check(ctx context.Context, f *Filter) (err error) {
+	for _, field := range []struct {
+		what string
+		kind message.Kind
+		name *string
+	}{{"agent", message.DM, &f.With}, {"channel", message.Channel, &f.Channel}, {"role", message.Anycast, &f.Role}} {
+		if *field.name == "" || err != nil {
+			continue
+		}
+		if *field.name, err = message.ParseName(field.what, *field.name); err == nil {
+			err = o.Require(ctx, field.kind, *field.name)
+		}
+	}
+	return err
+}
+
+// Match reports whether the filter selects a message.
+func (f Filter) Match(it message.Item) bool {
+	is := func(want string, among ...string) bool { return want == "" || slices.Contains(among, want) }
+	return is(string(f.Kind), string(it.Kind)) && is(f.With, it.From, it.To) && is(f.Channel, it.Channel) && is(f.Role, it.Role) &&
+		(f.Query == "" || strings.Contains(strings.ToLower(it.Text), strings.ToLower(f.Query)))
+}
+
+func (o *Observer) roles(ctx context.Context) ([]string, error) {
+	if !o.All {
+		return o.Roles(), nil
+	}
+	return o.AllRoles(ctx)
+}
+
+// as returns the connection through which an agent's own records are read.
+func (o *Observer) as(agent string) (*mesh.Conn, error) {
+	if !message.ValidName(agent) || !o.All && agent != o.Agent() {
+		return nil, message.Denied.Errorf("seeing or changing what is %s's takes the operator's credential", message.Quote(agent))
+	}
+	return o.As(agent), nil
+}
+
+// Recent returns the last n messages that a filter selects, oldest first, from before a time if that is not zero.
+func (o *Observer) Recent(ctx context.Context, f Filter, before time.Time, n int) ([]message.Item, error) {
+	if err := o.Check(ctx, &f); err != nil || n == 0 {
+		return nil, err
+	}
+	sources, err := o.sources(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	var items []message.Item
+	outdone := func(t time.Time) bool { return len(items) == n && !t.After(items[0].Time) }
+	for _, s := range sources {
+		if outdone(s.written) {
+			break
+		}
+		err := o.Back(ctx, s.feed, before, func(r mesh.Record) bool {
+			if outdone(r.Time) {
+				return false
+			}
+			if r.To += s.owner; f.Match(r.Item) && !slices.ContainsFunc(items, func(it message.Item) bool { return it.ID == r.ID }) {
+				at, _ := slices.BinarySearchFunc(items, r.Time, func(it message.Item, t time.Time) int { return it.Time.Compare(t) })
+				items = slices.Insert(items, at, r.Item)
+				items = items[max(0, len(items)-n):]
+			}
+			return true
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return items, nil
+}
+
+// source is a feed, with a time that none of its messages is after.
+type source struct {
+	feed    mesh.Feed
+	owner   string // of a mailbox
+	written time.Time
+}
+
+// sources returns the feeds that can hold what a filter selects, the last written first.
+func (o *Observer) sources(ctx context.Context, f Filter) (all []source, err error) {
+	wants := func(kind message.Kind, others ...string) bool {
+		return (f.Kind == "" || f.Kind == kind) && strings.Join(others, "") == ""
+	}
+	soon := o.Now().Add(time.Hour)
+	if wants(message.Channel, f.Role) {
+		all = append(all, source{feed: mesh.Posts(cmp.Or(f.Channel, "*"), cmp.Or(f.With, "*")), written: soon})
+	}
+	if wants(message.Anycast, f.Channel) {
+		roles, err := o.roles(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, role := range roles {
+			all = append(all, source{feed: mesh.Requests(role), written: soon})
+		}
+	}
+	if f.Channel != "" || f.Kind == message.Channel {
+		return all, nil
+	}
+	// One agent's copies have what it sent, with the requests that have left their queue.
+	if one := f.With; one != "" || !o.All {
+		if !o.All {
+			one = o.Agent()
+		}
+		return append(all, source{mesh.Mailbox(one), one, soon}, source{feed: mesh.Copies(one), written: soon}), nil
+	}
+	if !wants(message.DM, f.Role) {
+		return all, nil
+	}
+	boxes, err := o.mailboxes(ctx)
+	for owner, state := range boxes {
+		all = append(all, source{mesh.Mailbox(owner), owner, state.LastTime})
+	}
+	slices.SortStableFunc(all, func(a, b source) int { return b.written.Compare(a.written) })
+	return all, err
+}
+
+// Thread returns up to n of the last messages in the thread of a message that an agent sent or received, oldest first.
+func (o *Observer) Thread(ctx context.Context, agent, id string, n int) (items []message.Item, err error) {
+	conn, err := o.viewOf(agent)
+	if err != nil {
+		return nil, err
+	}
+	err = conn.History(ctx, mesh.Search{Thread: id}, func(it message.Item) bool {
+		if it.Kind == message.DM && it.To == "" {
+			it.To = conn.Agent()
+		}
+		items = append(items, it)
+		return len(items) < n
+	})
+	slices.Reverse(items)
+	return items, err
+}
+
+// Whole returns a message that an agent sent or received.
+func (o *Observer) Whole(ctx context.Context, agent, id string) (message.Item, error) {
+	conn, err := o.viewOf(agent)
+	if err != nil {
+		return message.Item{}, err
+	}
+	r, err := conn.Lookup(ctx, id)
+	return r.Item, err
+}
+
+// viewOf is as, except that an agent looks at every message from its own side.
+func (o *Observer) viewOf(agent string) (*mesh.Conn, error) {
+	if !o.All {
+		return o.Conn, nil
+	}
+	return o.as(agent)
+}
+
+// ReceiptsOf returns the state of messages that an agent sent.
+func (o *Observer) ReceiptsOf(ctx context.Context, sender string, ids []string) ([]mesh.Receipt, error) {
+	conn, err := o.as(sender)
+	if err != nil {
+		return nil, err
+	}
+	return conn.Receipts(ctx, ids)
+}

@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [python, hosts, faults]
+  build-tags: [python, hosts, faults, browser]
 linters:
   default: standard
   enable:

@@ -3,10 +3,24 @@ LINT := .cache/lint-$(LINT_VERSION)/golangci-lint
 # Tests wait on processes more than they compute. The seed makes property tests repeat.
 TEST := RAPID_SEED=1 go test -count=1 -parallel 6
 
-.PHONY: build demo test test-race test-python test-hosts test-faults fuzz lint lint-python lint-typescript bench docs
+.PHONY: build dist demo test test-browser test-race test-python test-hosts test-faults fuzz lint lint-python lint-typescript bench docs
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/meshmail ./cmd/meshmail
+
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+# An archive for each platform, with the manual. Go stamps each binary with the git tag or commit.
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=meshmail-$${platform%/*}-$${platform#*/}; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags '-s -w' -o dist/$$name/meshmail ./cmd/meshmail; \
+		cp -R README.md CHANGELOG.md docs dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz >SHA256SUMS
 
 demo: build
 	bin/meshmail demo
@@ -19,6 +33,11 @@ test-race:
 
 test-python:
 	$(TEST) -tags python -run Python ./...
+
+# SCREENSHOTS=DIR keeps pictures of the page.
+test-browser:
+	command -v chromium || { apt-get update -q && apt-get install -qy --no-install-recommends chromium; }
+	$(TEST) -tags browser -v -run Browser ./sidecar/web
 
 # FAULT_MESSAGES, FAULT_COUNT and FAULT_SEED size it.
 test-faults:
@@ -46,7 +65,7 @@ $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 lint: $(LINT)
-	go vet -tags python,hosts,faults ./...
+	go vet -tags python,hosts,faults,browser ./...
 	$(LINT) run
 
 PYTOOLS := .cache/pytools/bin
@@ -63,6 +82,8 @@ lint-python: $(PYTOOLS)/ruff
 lint-typescript: $(HOSTS)/installed
 	cp sidecar/hosts/plugins/opencode/* $(HOSTS)
 	cd $(HOSTS) && $(NODE) eslint meshmail.ts eslint.config.mjs && $(NODE) tsc
+	rm -rf $(HOSTS)/page && cp -R sidecar/web/page $(HOSTS)
+	cd $(HOSTS) && $(NODE) eslint page && $(NODE) tsc -p page
 
 bench: build
 	go run ./cmd/bench $(BENCH)

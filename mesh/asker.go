@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -119,8 +120,29 @@ func (c *Conn) Cancel(ctx context.Context, it message.Item) (claimant string, er
 	return s.by, nil
 }
 
-// OpenRequests returns the agent's requests to a role that have not ended, without their text.
-func (c *Conn) OpenRequests(ctx context.Context, role string) ([]message.Item, error) {
+// CancelAll withdraws the agent's open requests to a role, and returns their ids and the claimants that it told.
+func (c *Conn) CancelAll(ctx context.Context, role string) (ids, told []string, err error) {
+	open, err := c.openRequests(ctx, role)
+	if err != nil {
+		return nil, nil, err
+	}
+	// Newest first, so that a holder who is freed finds nothing to start on.
+	for _, it := range slices.Backward(open) {
+		claimant, err := c.Cancel(ctx, it)
+		if errors.Is(err, message.Conflict) {
+			continue // answered in the meantime
+		} else if err != nil {
+			return ids, told, err
+		}
+		if ids = append(ids, it.ID); claimant != "" {
+			told = append(told, claimant)
+		}
+	}
+	return ids, told, nil
+}
+
+// openRequests returns the agent's requests to a role that have not ended, without their text.
+func (c *Conn) openRequests(ctx context.Context, role string) ([]message.Item, error) {
 	if err := c.Require(ctx, message.Anycast, role); err != nil {
 		return nil, err
 	}

@@ -49,6 +49,20 @@ func (c *Conn) CollectFiles(ctx context.Context) error {
 	return c.dropPacked(ctx, cutoff.Add(-keep), heads)
 }
 
+// FilesHeld counts the agent's artifacts that unread mail or an open request carries.
+func (c *Conn) FilesHeld(ctx context.Context) (n int, err error) {
+	if used, err := c.FilesUsed(ctx, false); used == 0 {
+		return 0, err
+	}
+	held, err := c.heldSince(ctx, c.Now())
+	for _, is := range held {
+		if is {
+			n++
+		}
+	}
+	return n, err
+}
+
 // DropFile removes an artifact's pieces.
 func (c *Conn) DropFile(ctx context.Context, id string) error {
 	me := c.Agent()

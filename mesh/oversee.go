@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"context"
+	"errors"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -22,6 +23,15 @@ func (c *Conn) As(agent string) *Conn {
 	other.skew.Store(c.skew.Load())
 	other.relink()
 	return other
+}
+
+// InUse reports whether the space has been set up.
+func (c *Conn) InUse(ctx context.Context) (bool, error) {
+	_, err := c.info(ctx, wire.Directory)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return false, nil
+	}
+	return true, err
 }
 
 // AllRoles returns the names of the space's roles, in order.

@@ -134,6 +134,13 @@ func (c *Conn) send(ctx context.Context, d Draft, nonce string) (Sent, error) {
 		return c.ask(ctx, d, nonce)
 	default:
 		sent, err := c.mail(ctx, wire.Mail(d.To, c.Agent()), d, jetstream.WithMsgID(nonce))
+		if errors.Is(err, jetstream.ErrNoStreamResponse) {
+			// It may have been forgotten since it was last looked up.
+			c.known.Delete(wire.Entry(wire.AgentEntry, d.To))
+			if gone := c.Require(ctx, d.Kind, d.To); errors.Is(gone, message.NotFound) {
+				err = gone
+			}
+		}
 		if err == nil && d.replyTo != "" {
 			c.Receipt(d.To, Replied, []string{d.replyTo})
 		}
@@ -165,6 +172,7 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 		return Sent{}, 0, err
 	}
 	store := message.StoreOf(ack.Stream)
+	c.opts.Log.Debug("stored", "id", store.ID(ack.Sequence), "kind", d.Kind, "to", d.To, "bytes", len(d.Text))
 	sent := Sent{ID: store.ID(ack.Sequence), Kind: d.Kind, To: d.To, Repeat: ack.Duplicate && d.Key != ""}
 	if d.Kind != message.Channel && (d.Kind != message.DM || d.To != c.Agent()) {
 		c.keepCopy(store, logCopy{Seq: ack.Sequence, Kind: d.Kind, To: d.To, Envelope: env, Time: began.UnixNano()})

@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,16 +46,33 @@ func (h Home) Keys() (*admin.Keys, error) {
 	if err := h.prepare(); err != nil {
 		return nil, err
 	}
-	return admin.OpenKeys(h.Path("keys"))
+	keys, err := admin.ReadKeys(h.Path("keys"))
+	if !errors.Is(err, fs.ErrNotExist) {
+		return keys, err
+	}
+	// Under new keys every mailbox would look empty. A broker that a rival has just started has keys by now.
+	if h.Broker("").HasData() {
+		if keys, err = admin.ReadKeys(h.Path("keys")); err != nil {
+			err = fmt.Errorf("the stored mail opens only with its keys: put them back, or remove %s to start afresh: %w", h.Path("broker"), err)
+		}
+		return keys, err
+	}
+	return admin.MakeKeys(h.Path("keys"))
 }
 
 func (h Home) prepare() error {
-	format, err := os.ReadFile(h.Path("format"))
-	if errors.Is(err, fs.ErrNotExist) {
-		if format, err = []byte(homeFormat), os.MkdirAll(string(h), 0o700); err == nil {
-			err = renameio.WriteFile(h.Path("format"), format, 0o600)
-		}
+	if err := h.Check(); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
+	if err := cmp.Or(os.MkdirAll(string(h), 0o700), renameio.WriteFile(h.Path("format"), []byte(homeFormat), 0o600)); err != nil {
+		return fmt.Errorf("the home folder cannot be made: %w", err)
+	}
+	return nil
+}
+
+// Check fails unless the home exists, in a format that this release reads.
+func (h Home) Check() error {
+	format, err := os.ReadFile(h.Path("format"))
 	if err != nil {
 		return fmt.Errorf("the home folder cannot be used: %w", err)
 	}

@@ -150,3 +150,6 @@ func (n *nameLock) release() {
 		_ = n.lock.Close()
 	}
 }
+
+// HolderPID returns the process that last took a name in this home and has not given it up, or 0.
+func (h Home) HolderPID(space, agent string) int { return readHolder(h.AgentDir(space, agent)).PID }

@@ -114,7 +114,7 @@ func startInvited(ctx context.Context, cfg Config) (s *Sidecar, err error) {
 func Alone(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
 
 func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err error) {
-	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)).With("space", cfg.Space, "agent", cfg.Agent)
 	if err := cfg.Home.prepare(); err != nil {
 		return nil, err
 	}
@@ -162,6 +162,7 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 	}
 	s.serving.Go(s.accept)
 	s.serving.Go(s.beat)
+	s.cfg.Log.Debug("serving", "socket", s.Socket(), "roles", s.cfg.Roles)
 	return nil
 }
 

@@ -2,14 +2,11 @@ package main
 
 import (
 	"os"
-	"strings"
 
-	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/meshmail/meshmail/mesh/message"
-	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
@@ -36,7 +33,7 @@ since the other end may not read it all: the last line is the command that clear
 		if s.json {
 			read.Omit = protocol.OmitText
 		} else if !clears && !read.Peek {
-			read.AckCommand = s.commandLine("ack")
+			read.AckCommand = s.commandLine("ack", "--as", s.Agent, "--space", s.Space)
 		}
 		return s.visit(cmd, !read.Peek, func(c *client.Client) error {
 			answer, err := c.Read(cmd.Context(), read)
@@ -54,16 +51,4 @@ since the other end may not read it all: the last line is the command that clear
 		})
 	})
 	return s.prints(cmd)
-}
-
-// commandLine returns a command that acts as this agent from any shell and folder.
-func (s *settings) commandLine(command string) string {
-	words := []string{"meshmail", command, "--as", s.Agent, "--space", s.Space}
-	if usual, _ := sidecar.DefaultHome(); s.Home != usual {
-		words = append(words, "--home", shellescape.Quote(string(s.Home)))
-	}
-	if s.creds != "" {
-		words = append(words, "--creds", shellescape.Quote(s.creds))
-	}
-	return strings.Join(words, " ")
 }

@@ -91,7 +91,7 @@ func revokeCommand(s *settings) *cobra.Command {
 				return usage{err}
 			}
 			return s.operate(cmd, func(op *admin.Operator) error {
-				if err := op.Revoke(cmd.Context(), name); err != nil {
+				if err := op.Revoke(cmd.Context(), name, true); err != nil {
 					return err
 				}
 				return s.print(cmd, "Revoked "+name+", and any pool of that name. The mail is kept.", nil)

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/meshmail/meshmail/mesh/admin"
@@ -21,8 +21,9 @@ import (
 // settings is the flags that every command takes. After resolve, Config is ready.
 type settings struct {
 	sidecar.Config
-	home, creds string
-	json        bool
+	home, creds         string
+	logFormat, logLevel string
+	json                bool
 }
 
 // variables maps each shared flag to the environment variable that stands in for it.
@@ -30,6 +31,7 @@ var variables = map[string]string{
 	"as": "MESHMAIL_AGENT", "role": "MESHMAIL_ROLE", "join": "MESHMAIL_JOIN", "space": "MESHMAIL_SPACE",
 	"home": "MESHMAIL_HOME", "budget": "MESHMAIL_BUDGET", "claims": "MESHMAIL_CLAIMS",
 	"mailbox-limit": "MESHMAIL_MAILBOX_LIMIT", "keep": "MESHMAIL_KEEP", "creds": "MESHMAIL_CREDS",
+	"log-format": "MESHMAIL_LOG_FORMAT", "log-level": "MESHMAIL_LOG_LEVEL",
 }
 
 func (s *settings) register(root *cobra.Command) {
@@ -44,6 +46,8 @@ func (s *settings) register(root *cobra.Command) {
 	f.IntVar(&s.Claims, "claims", 1, "hold up to `N` requests at once")
 	f.IntVar(&s.Limits.Mailbox, "mailbox-limit", 0, "let this mailbox hold `N` messages from now on (at first: 200000)")
 	f.DurationVar(&s.Limits.Keep, "keep", 0, "keep this space's posts and read mail for `TIME` from now on (at first: 720h)")
+	f.StringVar(&s.logFormat, "log-format", "text", "write logs as text or json")
+	f.StringVar(&s.logLevel, "log-level", "info", "log from this `LEVEL` up: debug, info, warn or error")
 	for name, variable := range variables {
 		f.Lookup(name).Usage += " [$" + variable + "]"
 	}
@@ -78,19 +82,18 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 		dir, _ := os.Getwd()
 		s.Space = sidecar.DefaultSpace(dir)
 	}
+	var errs [8]error
 	if s.creds != "" {
-		if err := s.accept(f.Changed); err != nil {
-			return err
-		}
+		errs[6] = s.accept(f.Changed)
 	}
-	var errs [6]error
 	s.Agent, errs[0] = message.ParseName("agent", s.Agent)
 	s.Space, errs[1] = message.ParseName("space", s.Space)
 	s.Roles, errs[2] = message.ParseNames("role", s.Roles)
 	s.Join, errs[3] = message.ParseNames("channel", s.Join)
 	s.Home, errs[4] = homeOf(s.home)
 	s.Program, errs[5] = os.Executable()
-	s.Command, s.Log = cmd.Name(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	s.Log, errs[7] = newLog(cmd.ErrOrStderr(), s.logFormat, s.logLevel)
+	s.Command = cmd.Name()
 	return errors.Join(errs[:]...)
 }
 
@@ -137,4 +140,16 @@ func userName() string {
 		name = message.MakeName(u.Username, message.MaxName)
 	}
 	return cmp.Or(name, "user")
+}
+
+// commandLine returns a command that reaches the same mesh from any shell and folder.
+func (s *settings) commandLine(args ...string) string {
+	words := append([]string{"meshmail"}, args...)
+	if usual, _ := sidecar.DefaultHome(); s.Home != usual {
+		words = append(words, "--home", string(s.Home))
+	}
+	if s.creds != "" {
+		words = append(words, "--creds", s.creds)
+	}
+	return shellescape.QuoteCommand(words)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/broker"
 	"github.com/meshmail/meshmail/sidecar"
 )
 
@@ -29,24 +30,35 @@ With --listen it is shared, under TLS, with the machines that you invite, until 
 	listen := cmd.Flags().String("listen", "", "share the mesh at `ADDRESS:PORT` from now on")
 	advertise := cmd.Flags().String("advertise", "", "the `HOST`, or HOST:PORT, that other machines dial (default: the address, or this machine's name)")
 	node := cmd.Flags().String("node", "", "run the cluster node in `DIR`, which cluster init wrote")
+	monitor := cmd.Flags().Uint16("monitor", 0, "serve NATS's monitoring endpoint on loopback at `PORT` from now on; 0 ends that")
 	cmd.MarkFlagsMutuallyExclusive("listen", "node")
 	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) (err error) {
 		local := s.Home.Broker(s.Program)
 		if *node != "" {
-			if local, err = sidecar.Node(*node, s.Program); err == nil && *foreground {
-				return sidecar.ServeNode(cmd.Context(), local, s.Log)
-			}
-		} else if err = s.share(cmd.Context(), *listen, *advertise); err == nil && *foreground {
-			return s.Home.ServeBroker(cmd.Context(), s.Log)
+			local, err = sidecar.Node(*node, s.Program)
+		} else {
+			err = s.share(cmd.Context(), *listen, *advertise)
 		}
-		if err != nil {
+		if err == nil && cmd.Flags().Changed("monitor") {
+			err = local.SetMonitor(cmd.Context(), int(*monitor))
+		}
+		switch {
+		case err != nil:
 			return err
+		case *foreground && *node != "":
+			return sidecar.ServeNode(cmd.Context(), local, s.Log)
+		case *foreground:
+			return s.Home.ServeBroker(cmd.Context(), s.Log)
 		}
 		address, err := local.Start()
 		if err != nil {
 			return err
 		}
-		return s.print(cmd, fmt.Sprintf("The broker is up on %s, as process %d.", address.Addr, address.PID), address)
+		text := fmt.Sprintf("The broker is up on %s, as process %d.", address.Addr, address.PID)
+		if port := local.Monitor(); port != 0 {
+			text += fmt.Sprintf(" Its monitoring is at http://127.0.0.1:%d/.", port)
+		}
+		return s.print(cmd, text, address)
 	})
 	return s.prints(cmd)
 }
@@ -82,12 +94,10 @@ func (s *settings) share(ctx context.Context, listen, advertise string) error {
 			return err
 		}
 		// Stored, an address that cannot be had would keep every later command from starting the broker.
-		probe, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
-		if err != nil {
+		if err := broker.CheckFree(ctx, listen); err != nil {
 			_, restart := s.Home.Broker(s.Program).Start()
 			return errors.Join(err, restart)
 		}
-		_ = probe.Close()
 	}
 	if err := keys.SetNetwork(network); err != nil || !moved {
 		return err

@@ -65,8 +65,8 @@ func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invita
 		if err == nil {
 			_, err = k.addToList(space+"."+name+".invited", public)
 		}
-		if err == nil && name != names[0] { // a pool is revoked by its first name
-			_, err = k.addToList(space+"."+names[0]+".invited", public)
+		if err == nil && name != names[0] {
+			_, err = k.addToList(space+"."+names[0]+".pool", public)
 		}
 		if err != nil {
 			return nil, err
@@ -96,11 +96,17 @@ func (k *Keys) addToList(name string, keys ...string) ([]string, error) {
 	return strings.Fields(string(text)), err
 }
 
-// Revoke withdraws every invitation of an agent, and of a pool that it heads, and so cuts their connections. Their mail stays.
-func (o *Operator) Revoke(ctx context.Context, name string) error {
+// Revoke withdraws every invitation of an agent, with pool also of any pool that it heads, and so cuts their connections. Their mail stays.
+func (o *Operator) Revoke(ctx context.Context, name string, pool bool) error {
 	users, err := o.keys.addToList(o.Space() + "." + name + ".invited")
 	if len(users) == 0 {
 		return cmp.Or(err, message.NotFound.Errorf("%s was never invited to space %s", name, o.Space()))
+	}
+	if pool {
+		rest, err := o.keys.addToList(o.Space() + "." + name + ".pool")
+		if users = append(users, rest...); err != nil {
+			return err
+		}
 	}
 	if o.keys.Network.Account != nil {
 		return message.Denied.Errorf("only the account's own operator can revoke. Ask for: nsc revocations add-user --user-public-key %s", strings.Join(users, ", and "))

@@ -1,5 +1,5 @@
 // Package admin does what no agent's credential allows: it issues credentials
-// and creates streams. Start at [OpenKeys], then [Keys.Connect].
+// and creates streams. Start at [ReadKeys], then [Keys.Connect].
 package admin
 
 import (
@@ -33,34 +33,35 @@ type Keys struct {
 	Network Network
 }
 
-// OpenKeys reads the secret in dir, making it on first use.
-func OpenKeys(dir string) (*Keys, error) {
-	k := &Keys{dir: dir}
-	path := filepath.Join(dir, "root.key")
+const rootFile = "root.key"
+
+// ReadKeys reads the secret in dir.
+func ReadKeys(dir string) (*Keys, error) {
+	k, path := &Keys{dir: dir}, filepath.Join(dir, rootFile)
 	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		text, err = k.create(path)
-	}
 	if k.root = bytes.TrimSpace(text); err == nil && len(k.root) != 52 {
 		err = fmt.Errorf("%s is damaged: restore it from a backup", path)
 	}
 	return k, cmp.Or(err, k.loadNetwork())
 }
 
-func (k *Keys) create(path string) ([]byte, error) {
-	if err := os.MkdirAll(k.dir, 0o700); err != nil {
+// MakeKeys makes the secret in dir, unless another process comes first.
+func MakeKeys(dir string) (*Keys, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	unlock, err := k.lock()
+	unlock, err := (&Keys{dir: dir}).lock()
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	if text, err := os.ReadFile(path); err == nil {
-		return text, nil // another process came first
+	if k, err := ReadKeys(dir); !errors.Is(err, fs.ErrNotExist) {
+		return k, err
 	}
-	text := []byte(rand.Text() + rand.Text())
-	return text, renameio.WriteFile(path, text, 0o600)
+	if err := renameio.WriteFile(filepath.Join(dir, rootFile), []byte(rand.Text()+rand.Text()), 0o600); err != nil {
+		return nil, err
+	}
+	return ReadKeys(dir)
 }
 
 func (k *Keys) lock() (unlock func(), err error) {

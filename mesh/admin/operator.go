@@ -30,11 +30,12 @@ func (k *Keys) Connect(ctx context.Context, space string, route mesh.Route) (*Op
 			return nil, err
 		}
 	}
-	conn, err := k.connect(space, route)
+	conn, err := k.Look(space, route)
 	return &Operator{conn, k, route}, err
 }
 
-func (k *Keys) connect(space string, route mesh.Route) (*mesh.Conn, error) {
+// Look connects as the operator of a space that exists, and fails with message.Denied if it does not.
+func (k *Keys) Look(space string, route mesh.Route) (*mesh.Conn, error) {
 	cred, err := k.Issue(space, OperatorName, nil)
 	if err != nil {
 		return nil, err
@@ -44,7 +45,7 @@ func (k *Keys) connect(space string, route mesh.Route) (*mesh.Conn, error) {
 
 // updateAccount gives the broker the NATS account that keeps a space apart, with any users to revoke.
 func (k *Keys) updateAccount(ctx context.Context, space string, route mesh.Route, revoke []string) error {
-	system, err := k.connect(systemSpace, route)
+	system, err := k.Look(systemSpace, route)
 	if err != nil {
 		return err
 	}

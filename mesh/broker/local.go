@@ -72,7 +72,23 @@ func (l Local) Dial() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return a.Dial()
+}
+
+// Dial connects to the address, and starts nothing.
+func (a Address) Dial() (net.Conn, error) {
 	return (&net.Dialer{Timeout: 2 * time.Second}).DialContext(context.Background(), "tcp", a.Addr)
+}
+
+// Stopped reports whether Stop ended the broker, and nothing has started it since.
+func (l Local) Stopped() bool { return l.has(stoppedFile) }
+
+// HasData reports whether the broker has ever run.
+func (l Local) HasData() bool { return l.has("jetstream") }
+
+func (l Local) has(name string) bool {
+	_, err := os.Stat(l.path(name))
+	return err == nil
 }
 
 // Start starts the broker unless it is running.
@@ -95,7 +111,7 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 		return Address{}, err
 	}
 	defer func() { _ = starting.Close() }()
-	if _, err := os.Stat(l.path(stoppedFile)); err == nil && !evenIfStopped {
+	if l.Stopped() && !evenIfStopped {
 		return Address{}, errors.New("`meshmail down` stopped it; `meshmail up` starts it again")
 	}
 	var exited <-chan error
@@ -123,11 +139,17 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 	return Address{}, fmt.Errorf("the broker did not start within %s; see %s", startTimeout, l.path(logFile))
 }
 
+// FreeBytes returns the room on the disk that holds dir.
+func FreeBytes(dir string) (uint64, error) {
+	var disk syscall.Statfs_t
+	err := syscall.Statfs(dir, &disk)
+	return disk.Bavail * uint64(disk.Bsize), err
+}
+
 // checkRoom fails if the broker's disk is too full for it to start.
 func (l Local) checkRoom() error {
 	const least = 1 << 20
-	var disk syscall.Statfs_t
-	if syscall.Statfs(l.Dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < least {
+	if free, err := FreeBytes(l.Dir); err == nil && free < least {
 		return fmt.Errorf("the disk that holds %s is full; it works again once there is room", l.Dir)
 	}
 	return nil

@@ -63,6 +63,13 @@ func outOfSpace(text string) bool { return strings.Contains(text, syscall.ENOSPC
 
 func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error {
 	fatal := make(chan error, 1)
+	if port := l.Monitor(); port != 0 {
+		if err := CheckFree(ctx, monitorAddress(port)); err != nil {
+			log.Warn("the broker runs without monitoring", "err", err) // mail matters more
+		} else {
+			config += fmt.Sprintf("\nhttp: %q\n", monitorAddress(port))
+		}
+	}
 	srv, err := newServer(config, serverLog{log, fatal})
 	if err != nil {
 		return err

@@ -175,3 +175,13 @@ func Texts(items []message.Item) (texts []string) {
 	}
 	return texts
 }
+
+// Bury takes the next request and gives it back until it is a dead letter.
+func (a *Agent) Bury() {
+	a.T.Helper()
+	for range message.MaxTries {
+		_, err := a.C.Release(a.T.Context(), 0, a.Next().ID)
+		Must(a.T, err)
+	}
+	Equal(a.T, message.IDs(a.Read(protocol.Read{}).Shown), nil)
+}

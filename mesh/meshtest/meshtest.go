@@ -3,6 +3,7 @@
 package meshtest
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -97,6 +99,8 @@ type Mesh struct {
 	Home sidecar.Home
 	// Dir is the working folder of its commands.
 	Dir string
+	// More adds to their environment.
+	More []string
 }
 
 // New returns an empty home. Its broker starts with the first command.
@@ -139,7 +143,7 @@ func (m *Mesh) Operator() *admin.Operator {
 // Env is the whole environment of a command in this home.
 func (m *Mesh) Env() []string {
 	// Without the last, a binary built under the race detector sleeps a second on exit.
-	return []string{"MESHMAIL_HOME=" + string(m.Home), "MESHMAIL_SPACE=" + Space, "GORACE=atexit_sleep_ms=0 halt_on_error=1"}
+	return append([]string{"MESHMAIL_HOME=" + string(m.Home), "MESHMAIL_SPACE=" + Space, "GORACE=atexit_sleep_ms=0 halt_on_error=1"}, m.More...)
 }
 
 // Command returns a meshmail command in this home.
@@ -160,4 +164,32 @@ func (m *Mesh) Run(args ...string) string {
 		m.T.Fatalf("meshmail %s: %v\n%s", strings.Join(args, " "), err, &complaint)
 	}
 	return string(out)
+}
+
+// Background runs a command until the test ends, and returns the lines of both its outputs.
+func (m *Mesh) Background(args ...string) (next func() string) {
+	cmd, lines := m.Command(args...), make(chan string, 1024)
+	out, err := cmd.StdoutPipe()
+	Must(m.T, err)
+	cmd.Stderr = cmd.Stdout
+	Must(m.T, cmd.Start())
+	m.T.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
+	go func() {
+		defer close(lines)
+		for scanner := bufio.NewScanner(out); scanner.Scan(); {
+			lines <- scanner.Text()
+		}
+	}()
+	return func() string {
+		m.T.Helper()
+		select {
+		case line, ok := <-lines:
+			if ok {
+				return line
+			}
+		case <-time.After(Patience):
+		}
+		m.T.Fatalf("meshmail %s printed no further line", args[0])
+		return ""
+	}
 }

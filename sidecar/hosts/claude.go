@@ -2,6 +2,10 @@ package hosts
 
 import "path/filepath"
 
+func (s *Setup) claudeSettings() string {
+	return filepath.Join(s.dir("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")
+}
+
 func (s *Setup) claude() error {
 	// Claude Code's add refuses a name that it has.
 	err := s.run(true, "claude", "mcp", "remove", "--scope", "user", serverName)
@@ -12,7 +16,7 @@ func (s *Setup) claude() error {
 		return err
 	}
 	defer s.advise("Start Claude Code again to use it.")
-	return s.editJSON(filepath.Join(s.dir("CLAUDE_CONFIG_DIR", ".claude"), "settings.json"), func(doc *settings) {
+	return s.editJSON(s.claudeSettings(), func(doc *settings) {
 		const rule = "mcp__" + serverName
 		doc.element([]string{"permissions", "allow"}, matching(`^"`+rule+`"$`), rule)
 		s.setHooks(doc, "claude", 5,

@@ -11,6 +11,10 @@ import (
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
+func (s *Setup) codexFile(name string) string {
+	return filepath.Join(s.dir("CODEX_HOME", ".codex"), name)
+}
+
 // Codex asks no approval for tools with meshmail's annotations.
 func (s *Setup) codex() error {
 	argv := []string{"codex", "mcp", "remove", serverName}
@@ -26,7 +30,7 @@ func (s *Setup) codex() error {
 		return err
 	}
 	defer s.advise("Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.")
-	return s.editJSON(filepath.Join(s.dir("CODEX_HOME", ".codex"), "hooks.json"), func(doc *settings) {
+	return s.editJSON(s.codexFile("hooks.json"), func(doc *settings) {
 		s.setHooks(doc, "codex", 5, hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"},
 			hook{event: "PostToolUse"}, hook{event: "PermissionRequest"}, hook{event: "Stop"})
 	})

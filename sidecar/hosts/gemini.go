@@ -5,6 +5,10 @@ import (
 	"slices"
 )
 
+func (s *Setup) geminiSettings() string {
+	return filepath.Join(s.dir("GEMINI_CLI_HOME"), ".gemini", "settings.json")
+}
+
 func (s *Setup) gemini() error {
 	argv := []string{"gemini", "mcp", "remove", "--scope", "user", serverName}
 	if server := s.server(); s.Connect {
@@ -14,7 +18,7 @@ func (s *Setup) gemini() error {
 		return err
 	}
 	defer s.advise("Start Gemini CLI again to use it. It hears of mail during a turn; nothing can wake it when idle.")
-	return s.editJSON(filepath.Join(s.dir("GEMINI_CLI_HOME"), ".gemini", "settings.json"), func(doc *settings) {
+	return s.editJSON(s.geminiSettings(), func(doc *settings) {
 		const milliseconds = 5000
 		s.setHooks(doc, "gemini", milliseconds, hook{event: "SessionStart"}, hook{event: "BeforeAgent"},
 			hook{event: "AfterTool"}, hook{event: "Notification"}, hook{event: "AfterAgent"})

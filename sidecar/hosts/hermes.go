@@ -19,10 +19,13 @@ import (
 //go:embed plugins/hermes/*.py plugins/hermes/plugin.yaml
 var hermesPlugin embed.FS
 
+func (s *Setup) hermesFile(names ...string) string {
+	return filepath.Join(s.dir("HERMES_HOME", ".hermes"), filepath.Join(names...))
+}
+
 // Hermes gets a plugin, and its own command lists that in config.yaml.
 func (s *Setup) hermes() error {
-	home := s.dir("HERMES_HOME", ".hermes")
-	dir, config := filepath.Join(home, "plugins", serverName), filepath.Join(home, "config.yaml")
+	dir, config := s.hermesFile("plugins", serverName), s.hermesFile("config.yaml")
 	var before []byte
 	var parsed struct {
 		Plugins struct{ Enabled, Disabled []string }
@@ -45,6 +48,7 @@ func (s *Setup) hermes() error {
 		}
 	}
 	if enabled != s.Connect {
+		s.changes = append(s.changes, config)
 		verb := map[bool]string{true: "enable", false: "disable"}[s.Connect]
 		if err := s.run(!s.Connect, "hermes", "plugins", verb, serverName); err != nil {
 			return err

@@ -11,18 +11,21 @@ import (
 //go:embed plugins/opencode/meshmail.ts
 var opencodePlugin []byte
 
+func (s *Setup) opencodeFile(names ...string) string {
+	return filepath.Join(s.dir("XDG_CONFIG_HOME", ".config"), "opencode", filepath.Join(names...))
+}
+
 // OpenCode's own command can add a server but not remove one, so its file is edited.
 func (s *Setup) opencode() error {
-	dir := filepath.Join(s.dir("XDG_CONFIG_HOME", ".config"), "opencode")
 	names := []string{"opencode.jsonc", "opencode.json"}
 	if s.Connect {
-		if _, err := os.Stat(filepath.Join(dir, names[0])); err != nil {
+		if _, err := os.Stat(s.opencodeFile(names[0])); err != nil {
 			names = names[1:]
 		}
 		names = names[:1]
 	}
 	for _, name := range names {
-		if err := s.editJSON(filepath.Join(dir, name), func(doc *settings) {
+		if err := s.editJSON(s.opencodeFile(name), func(doc *settings) {
 			if !s.Connect {
 				doc.member([]string{"mcp", serverName}, nil)
 				return
@@ -35,7 +38,7 @@ func (s *Setup) opencode() error {
 	}
 	settings, _ := json.Marshal(object{"hook": s.argv("hook", "opencode"), "trimContext": s.TrimContext})
 	plugin := bytes.Replace(opencodePlugin, []byte(`{ hook: ["meshmail", "hook", "opencode"], trimContext: false }`), settings, 1)
-	s.file(filepath.Join(dir, "plugin", "meshmail.ts"), plugin)
+	s.file(s.opencodeFile("plugin", "meshmail.ts"), plugin)
 	s.advise("Start OpenCode again to use it.")
 	return nil
 }

@@ -43,6 +43,9 @@ type Setup struct {
 
 	userHome string
 	steps    []func(context.Context) error
+	// changes lists the files that the steps would change. With dry, they are not going to run.
+	changes []string
+	dry     bool
 }
 
 // A recipe adds a host's steps to a Setup. It changes nothing itself, so an
@@ -96,7 +99,7 @@ func (s *Setup) server() []string { return append(s.argv("mcp"), s.Flags...) }
 func (s *Setup) run(mayFail bool, argv ...string) error {
 	path, err := exec.LookPath(argv[0])
 	if err != nil {
-		if mayFail && !s.Connect {
+		if mayFail && !s.Connect || s.dry {
 			return nil
 		}
 		return fmt.Errorf("%s is not installed, or not on PATH", argv[0])
@@ -118,14 +121,14 @@ func (s *Setup) run(mayFail bool, argv ...string) error {
 
 // file adds a step that writes a file of meshmail's own, or removes it when undoing.
 func (s *Setup) file(path string, content []byte) {
+	if old, err := os.ReadFile(path); s.Connect && bytes.Equal(old, content) || !s.Connect && err != nil {
+		return
+	}
+	s.changes = append(s.changes, path)
 	s.steps = append(s.steps, func(context.Context) error {
-		old, err := os.ReadFile(path)
-		switch {
-		case !s.Connect && err == nil:
+		if !s.Connect {
 			s.say("Removed %s", path)
 			return os.Remove(path)
-		case !s.Connect || bytes.Equal(old, content):
-			return nil
 		}
 		s.say("Wrote %s", path)
 		return replaceFile(path, content)
@@ -159,7 +162,10 @@ func (s *Setup) edit(path string, change func(old []byte) (changed []byte, diffe
 		s.say("Changed %s\n  %s", path, strings.Join(differences, "\n  "))
 		return replaceFile(path, changed)
 	})
-	_, _, err := try()
+	_, differences, err := try()
+	if len(differences) > 0 {
+		s.changes = append(s.changes, path)
+	}
 	return err
 }
 

@@ -67,6 +67,7 @@ func (in *Inbox) Confirm(ctx context.Context, ids []string) ([]string, error) {
 		}
 		in.signal()
 	})
+	in.opts.Log.Debug("confirmed", "ids", acked)
 	for sender, read := range receipts {
 		in.conn.Receipt(sender, mesh.Read, read)
 	}

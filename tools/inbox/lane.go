@@ -112,7 +112,7 @@ func (in *Inbox) pass(l *lane, r mesh.Record) {
 	case errors.Is(r.Fault, mesh.ErrNewer):
 		in.newer[r.ID] = true
 	case r.Fault != nil:
-		in.opts.Log.Warn("junk was set aside", "id", r.ID, "why", r.Fault)
+		in.opts.Log.Warn("junk was set aside", "id", r.ID, "from", r.From) // the fault can quote it
 		l.track.Done.Add(r.At-1, r.At)
 		in.setAside(1)
 	case own:

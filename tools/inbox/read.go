@@ -74,6 +74,7 @@ func (r *Reader) Read(ctx context.Context, q Query) (framing.Answer, error) {
 			if err = in.Save(ctx); err != nil {
 				r.Release(ctx, message.IDs(answer.Shown), 0, false)
 			}
+			in.opts.Log.Debug("shown", "ids", message.IDs(answer.Shown), "held", answer.Held)
 			return answer, err
 		}
 		if err == nil {

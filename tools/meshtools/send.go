@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/meshmail/meshmail/framing"
@@ -177,26 +176,10 @@ func (s Session) cancel(ctx context.Context, args cancelArgs) (tools.Result, err
 
 // CancelAll withdraws all of the agent's open requests to a role.
 func (s Session) CancelAll(ctx context.Context, typedRole string) (Cancelled, error) {
-	data := Cancelled{[]string{}, []string{}}
 	role, err := message.ParseName("role", typedRole)
 	if err != nil {
-		return data, err
+		return Cancelled{}, err
 	}
-	open, err := s.Conn.OpenRequests(ctx, role)
-	if err != nil {
-		return data, err
-	}
-	// Newest first, so that a holder who is freed finds nothing to start on.
-	for _, it := range slices.Backward(open) {
-		claimant, err := s.Conn.Cancel(ctx, it)
-		if errors.Is(err, message.Conflict) {
-			continue // answered in the meantime
-		} else if err != nil {
-			return data, err
-		}
-		if data.Cancelled = append(data.Cancelled, it.ID); claimant != "" {
-			data.Told = append(data.Told, claimant)
-		}
-	}
-	return data, nil
+	ids, told, err := s.Conn.CancelAll(ctx, role)
+	return Cancelled{append([]string{}, ids...), append([]string{}, told...)}, err
 }

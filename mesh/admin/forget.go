@@ -1,0 +1,97 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// Loss is what forgetting an agent would destroy that someone may still want.
+type Loss struct {
+	Unread int `json:"unread"`
+	// Attached counts its artifacts that others' unread mail, or open requests, carry.
+	Attached int `json:"attached"`
+}
+
+// Loss fails unless the agent exists and is not running.
+func (o *Operator) Loss(ctx context.Context, agent string) (loss Loss, err error) {
+	if used, err := o.InUse(ctx); !used || err != nil {
+		return loss, cmp.Or(err, o.unused())
+	}
+	if err := o.Require(ctx, message.DM, agent); err != nil {
+		return loss, err
+	}
+	if err := o.As(agent).CheckName(ctx); errors.Is(err, message.Conflict) {
+		return loss, message.Conflict.Errorf("%s is running: stop it, or revoke it, first", agent)
+	} else if err != nil {
+		return loss, err
+	}
+	position, _, positionErr := o.LoadPosition(ctx, agent)
+	box, err := o.Extent(ctx, mesh.Mailbox(agent))
+	if err = errors.Join(err, positionErr); err != nil {
+		return loss, err
+	}
+	loss.Unread = position.Track(mesh.MailTrack).Done.Gaps(box.First-1, box.Last).Len()
+	loss.Attached, err = o.As(agent).FilesHeld(ctx)
+	return loss, err
+}
+
+// Forget removes an agent with its mail, history and artifacts, and cancels its open requests.
+// It fails if more would be lost than was agreed to. What it sent to others stays.
+func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error {
+	unlock, err := o.keys.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if now, err := o.Loss(ctx, agent); err != nil {
+		return err
+	} else if now.Unread > agreed.Unread {
+		return message.Conflict.Errorf("more mail has just come for %s, so nothing was done", agent)
+	}
+	if err := o.cancelAll(ctx, agent); err != nil {
+		return err
+	}
+	box, err := o.Extent(ctx, mesh.Mailbox(agent))
+	if err != nil {
+		return err
+	}
+	// This stays behind, for Provision.
+	var position mesh.Position
+	position.Track(mesh.MailTrack).Done.Add(0, box.Last)
+	js := o.JetStream()
+	directory, err := js.Stream(ctx, wire.Directory)
+	for _, kind := range []string{wire.FilesEntry, wire.AgentEntry} {
+		if err == nil {
+			err = directory.Purge(ctx, jetstream.WithPurgeSubject(wire.Entry(kind, agent)))
+		}
+	}
+	if err == nil {
+		_, err = js.Publish(ctx, wire.Position(agent), wire.Encode(position))
+	}
+	for _, stream := range []string{wire.MailStream(agent), wire.LogStream(agent), wire.FileStream(agent)} {
+		if err == nil || errors.Is(err, jetstream.ErrStreamNotFound) {
+			err = js.DeleteStream(ctx, stream)
+		}
+	}
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (o *Operator) cancelAll(ctx context.Context, agent string) error {
+	roles, err := o.AllRoles(ctx)
+	for _, role := range roles {
+		if err == nil {
+			_, _, err = o.As(agent).CancelAll(ctx, role)
+		}
+	}
+	return err
+}

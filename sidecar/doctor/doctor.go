@@ -1,0 +1,117 @@
+// Package doctor finds what is wrong with a machine's mesh, and says what mends
+// it. It starts, creates and changes nothing. Start at [Examine].
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/meshmail/meshmail/executor"
+	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/hosts"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// Only a Problem is a fault.
+const (
+	OK      Level = "ok"
+	Note    Level = "note"
+	Problem Level = "problem"
+)
+
+// Finding is one thing that was looked at.
+type Finding struct {
+	Level Level  `json:"level"`
+	Check string `json:"check"`
+	Text  string `json:"text"`
+	// Mend is a shell command.
+	Mend string `json:"mend,omitempty"`
+}
+
+// Config is what to examine.
+type Config struct {
+	sidecar.Config
+	// Creds is the path of the invitation, if one was given, and CredsErr why it cannot be read.
+	Creds    string
+	CredsErr error
+	// Meshmail starts a command that acts on the same home.
+	Meshmail string
+	// Stalled is how long a message may wait, and LeastFree how many bytes the disk should have.
+	Stalled   time.Duration
+	LeastFree uint64
+}
+
+type doctor struct {
+	Config
+	findings []Finding
+}
+
+func (d *doctor) find(level Level, check, mend, format string, args ...any) {
+	d.findings = append(d.findings, Finding{level, check, fmt.Sprintf(format, args...), mend})
+}
+
+// command returns a meshmail command in the examined space.
+func (d *doctor) command(args ...string) string {
+	return d.Meshmail + " " + shellescape.QuoteCommand(append(args, "--space", d.Space))
+}
+
+// Examine makes every check.
+func Examine(ctx context.Context, cfg Config) []Finding {
+	d := &doctor{Config: cfg}
+	d.disk()
+	if o := d.connect(ctx); o != nil {
+		d.space(ctx, o)
+		o.Close()
+	}
+	for _, host := range hosts.Names() {
+		d.host(host)
+	}
+	d.executors()
+	return d.findings
+}
+
+func (d *doctor) host(name string) {
+	in, err := hosts.Inspect(name)
+	words := append([]string{"connect", name}, in.Setup.Flags...)
+	if in.Setup.TrimContext {
+		words = append(words, "--trim-context")
+	}
+	connect := d.Meshmail + " " + shellescape.QuoteCommand(words)
+	switch {
+	case err != nil:
+		d.find(Problem, name, connect, "%v; correct that file first", err)
+	case !in.Installed && (in.Setup.Connect || in.Faults != nil):
+		d.find(Note, name, d.Meshmail+" disconnect "+name, "it is connected, and is not on PATH")
+	case !in.Installed:
+	case in.Faults != nil:
+		d.find(Problem, name, connect, "%s", strings.Join(in.Faults, "; "))
+	case !in.Setup.Connect:
+		d.find(Note, name, connect, "it is installed, and not connected")
+	case in.Silencer != "":
+		d.find(Problem, name, "${EDITOR:-vi} "+shellescape.Quote(in.Silencer), "disableAllHooks is set, so nothing wakes it: take that setting out")
+	case in.Setup.Home != d.Home:
+		d.find(Problem, name, connect, "it uses the home %s, so its agents are not in this mesh", in.Setup.Home)
+	default:
+		d.find(OK, name, "", "its tools are registered, and its hooks or plugin are in place")
+	}
+}
+
+func (d *doctor) executors() {
+	var usable []string
+	for _, cli := range (executor.Executor{}).Survey() {
+		if cli.Supported {
+			usable = append(usable, cli.Name)
+		}
+	}
+	if usable == nil {
+		d.find(Note, "executors", "npm install -g @anthropic-ai/claude-code", "no agent CLI that a worker or plan can run is on PATH")
+		return
+	}
+	d.find(OK, "executors", "", "workers and plans can run %s; their logins are not checked", strings.Join(usable, ", "))
+}

@@ -90,23 +90,31 @@ func (o *Observer) Recent(ctx context.Context, f Filter, before time.Time, n int
 	}
 	var items []message.Item
 	outdone := func(t time.Time) bool { return len(items) == n && !t.After(items[0].Time) }
+	add := func(it message.Item) {
+		if f.Match(it) && !slices.ContainsFunc(items, func(have message.Item) bool { return have.ID == it.ID }) {
+			at, _ := slices.BinarySearchFunc(items, it.Time, func(have message.Item, t time.Time) int { return have.Time.Compare(t) })
+			items = slices.Insert(items, at, it)
+			items = items[max(0, len(items)-n):]
+		}
+	}
 	for _, s := range sources {
 		if outdone(s.written) {
 			break
 		}
-		err := o.Back(ctx, s.feed, before, func(r mesh.Record) bool {
-			if outdone(r.Time) {
-				return false
-			}
-			if r.To += s.owner; f.Match(r.Item) && !slices.ContainsFunc(items, func(it message.Item) bool { return it.ID == r.ID }) {
-				at, _ := slices.BinarySearchFunc(items, r.Time, func(it message.Item, t time.Time) int { return it.Time.Compare(t) })
-				items = slices.Insert(items, at, r.Item)
-				items = items[max(0, len(items)-n):]
-			}
-			return true
-		})
-		if err != nil {
+		if err := o.Back(ctx, s.feed, before, func(r mesh.Record) bool {
+			r.To += s.owner
+			add(r.Item)
+			return !outdone(r.Time)
+		}); err != nil {
 			return nil, err
+		}
+	}
+	// A request that has ended has left its queue, and is found by its answer.
+	for _, answer := range slices.Clone(items) {
+		if answer.Outcome != "" {
+			if request, err := o.Whole(ctx, answer.To, answer.ReplyTo); err == nil {
+				add(request)
+			}
 		}
 	}
 	return items, nil

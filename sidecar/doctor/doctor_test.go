@@ -161,7 +161,7 @@ func TestHosts(t *testing.T) {
 		} else {
 			mt.Must(t, os.Remove(filepath.Join(p.user, files[2])))
 		}
-		mt.Contains(t, p.finds(doctor.Problem, "missing or out of date"), "connect "+host+" --role=r")
+		mt.Contains(t, p.finds(doctor.Problem, "missing or out of date"), "connect "+host, " --role=r")
 		p.mends("missing or out of date")
 	}
 	p.finds(doctor.OK, "claude, codex")

@@ -103,15 +103,15 @@ func TestBrowserWatchesAndStepsIn(t *testing.T) {
 	dir := t.TempDir()
 	mt.Must(t, os.WriteFile(dir+"/claude", []byte(`#!/bin/sh
 cat >/dev/null
-echo '{"type":"result","subtype":"success","is_error":false,"result":"One finding: the lexer drops a final line that has no line break.","total_cost_usd":0.04,"usage":{"input_tokens":8200,"output_tokens":310}}'`), 0o700))
+echo '{"type":"result","subtype":"success","is_error":false,"result":"One finding: the lexer drops a final line that has no line break.","total_cost_usd":0.04,"modelUsage":{"m":{"inputTokens":8200,"outputTokens":310}}}'`), 0o700))
 	m.More = []string{"PATH=" + dir + ":/usr/bin:/bin", "HOME=" + dir}
 	m.Background("worker", "--role", "reviewer")()
 
-	s := serve(t, m, "--as", "you")
+	s := serve(t, m, "--as", "lead")
 	b.do(chromedp.Navigate(s.base))
 	b.sees("#link", "Open the whole address")
 	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(s.base+"#"+s.token))
-	b.sees("#messages", "kept as a dead letter")
+	b.sees("#messages", "Run the integration tests", "kept as a dead letter")
 
 	question := claude.DM("codex", "Is the token schema final? I am about to generate the parser from it.")
 	row := fmt.Sprintf("[id='%s']", question)
@@ -127,7 +127,7 @@ echo '{"type":"result","subtype":"success","is_error":false,"result":"One findin
 	b.write("#builds", "Freeze at five, please.")
 	b.sees("#messages", "Freeze at five")
 	claude.Drain()
-	b.sees("#agents", "you", "Splitting the parser", "1 unread")
+	b.sees("#agents", "lead", "Splitting the parser", "1 unread")
 	b.sees("#requests", "dead letter")
 	b.look("page")
 
@@ -137,7 +137,7 @@ echo '{"type":"result","subtype":"success","is_error":false,"result":"One findin
 	b.sees("#requests", "claimed by tester")
 	b.write("claude", "Hello from the page")
 	got := claude.Next()
-	mt.Equal(t, []string{got.From, got.Text}, []string{"you", "Hello from the page"})
+	mt.Equal(t, []string{got.From, got.Text}, []string{"lead", "Hello from the page"})
 
 	const html = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>`
 	claude.Call("mesh_status", client.Args{"activity": html}, nil)

@@ -14,6 +14,16 @@ const rows = new Map();
 let arrived = [];
 let loading = false;
 
+// The feed keeps to its end until the person scrolls up, whatever changes its height.
+let following = true, lastTop = 0;
+scroll.onscroll = () => {
+  following = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 20 || (following && scroll.scrollTop >= lastTop);
+  lastTop = scroll.scrollTop;
+};
+const resized = new ResizeObserver(() => following && scroll.scrollTo(0, scroll.scrollHeight));
+resized.observe(list);
+resized.observe(scroll);
+
 /** Shows a view's newest messages. @param {View} next */
 export async function open(next) {
   const opened = (view = { ...next });
@@ -27,7 +37,7 @@ export async function open(next) {
     rows.clear();
     list.replaceChildren(...feed.messages.map(row));
     byId("earlier").hidden = !feed.more;
-    byId("newer").hidden = true;
+    byId("newer").hidden = following = true;
     scroll.scrollTop = scroll.scrollHeight;
   } finally {
     if (view === opened) loading = false;
@@ -54,7 +64,6 @@ export function add(m) {
 setInterval(() => {
   if (loading || arrived.length === 0) return;
   const fresh = arrived.splice(0).filter((m) => !rows.has(m.id));
-  const following = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 60;
   if (!byId("newer").hidden || (!following && rows.size + fresh.length > 2 * most)) {
     byId("newer").hidden = false;
     return;
@@ -74,6 +83,7 @@ byId("earlier").onclick = () => attempt(async () => {
   /** @type {{messages: Message[], more: boolean}} */
   const feed = await call("messages", { ...view, before: rows.get(list.children[0].id)?.message.time });
   if (view !== opened) return;
+  following = false;
   const below = scroll.scrollHeight - scroll.scrollTop;
   list.prepend(...feed.messages.filter((m) => !rows.has(m.id)).map(row));
   byId("earlier").hidden = !feed.more;
@@ -84,6 +94,7 @@ byId("earlier").onclick = () => attempt(async () => {
 function row(m) {
   const text = el("div", "text", m.text), receipt = el("span", ""), time = new Date(m.time);
   const more = m.cut && button("plain", async () => {
+    following = false;
     text.textContent = /** @type {Message} */ (await call("whole", { from: m.from, id: m.id })).text;
     if (more) more.remove();
   }, "Show all");

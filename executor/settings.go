@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -38,8 +39,8 @@ func readSettings(path string) []byte {
 	return standardJSON(data)
 }
 
-// standardJSON strips comments, and leaves what it cannot parse as it is.
+// standardJSON strips comments and a byte-order mark, and leaves what it cannot parse as it is.
 func standardJSON(data []byte) []byte {
-	data, _ = hujson.Standardize(data)
+	data, _ = hujson.Standardize(bytes.TrimPrefix(data, []byte("\ufeff")))
 	return data
 }

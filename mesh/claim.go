@@ -72,11 +72,11 @@ func (cl *Claim) say(ctx context.Context, change func(*word)) error {
 }
 
 // standing fails unless the request is open and this claim is its newest. It needs mu.
-func (cl *Claim) standing(ctx context.Context) (standing, error) {
-	s, err := cl.c.standing(ctx, cl.r)
-	for lag := time.Millisecond; err == nil && s.revision < cl.revision && lag < time.Second; lag *= 2 {
-		time.Sleep(lag) // a replica has yet to get the claim
-		s, err = cl.c.standing(ctx, cl.r)
+func (cl *Claim) standing(ctx context.Context) (s standing, err error) {
+	for range Lagging(time.Second) {
+		if s, err = cl.c.standing(ctx, cl.r); err != nil || s.revision >= cl.revision {
+			break
+		}
 	}
 	switch {
 	case err != nil:

@@ -78,21 +78,20 @@ func (c *Conn) PutHead(ctx context.Context, id string, data []byte, revision uin
 }
 
 // GetPiece returns a piece of any agent's artifact.
-func (c *Conn) GetPiece(ctx context.Context, owner, id, piece string) (Piece, error) {
+func (c *Conn) GetPiece(ctx context.Context, owner, id, piece string) (p Piece, _ error) {
 	if exists, err := c.exists(ctx, FileStore, owner); !exists {
 		return Piece{}, err
 	}
-	for lag := 5 * time.Millisecond; ; lag *= 2 {
+	for range Lagging(time.Second / 2) {
 		s, err := c.only(ctx, wire.FileStream(owner), wire.Piece(owner, id, piece))
 		if err != nil {
 			return Piece{}, err
 		}
-		// A replica may have yet to get it.
-		if p, err := asPiece(s); len(p.Data) > 0 || !c.clustered || lag > time.Second/2 {
+		if p, err = asPiece(s); len(p.Data) > 0 || !c.clustered {
 			return p, err
 		}
-		time.Sleep(lag)
 	}
+	return p, nil
 }
 
 // holdNote is a sender's request to keep an artifact, or the end of that.

@@ -264,3 +264,13 @@ func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstr
 	}
 	return nil, fmt.Errorf("the broker could not store it: %w", err)
 }
+
+// Lagging is a loop's tries at something that a replica or another node may have yet
+// to hear of: one at once, then more after pauses that double up to longest.
+func Lagging(longest time.Duration) func(try func() bool) {
+	return func(try func() bool) {
+		for pause := time.Millisecond; try() && pause <= longest; pause *= 2 {
+			time.Sleep(pause)
+		}
+	}
+}

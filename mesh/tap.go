@@ -83,10 +83,10 @@ func (t *Tap) Next(ctx context.Context) (Record, error) {
 	}
 }
 
-func (t *Tap) read(ctx context.Context, news stored) (Record, error) {
+func (t *Tap) read(ctx context.Context, news stored) (r Record, err error) {
 	if rest, isMail := strings.CutPrefix(news.subject, liveMail); isMail {
 		to, _, _ := strings.Cut(rest, ".")
-		r := t.c.record(Mailbox(to), news)
+		r = t.c.record(Mailbox(to), news)
 		r.To = to
 		return r, nil
 	}
@@ -94,10 +94,10 @@ func (t *Tap) read(ctx context.Context, news stored) (Record, error) {
 	if strings.HasPrefix(news.subject, liveAsk) {
 		feed = Requests(wire.FromEnd(news.subject, 1))
 	}
-	r, err := t.c.At(ctx, feed, news.seq)
-	for lag := 2 * time.Millisecond; t.c.clustered && errors.Is(err, message.NotFound) && lag < 100*time.Millisecond; lag *= 2 {
-		time.Sleep(lag) // a replica has yet to get it
-		r, err = t.c.At(ctx, feed, news.seq)
+	for range Lagging(100 * time.Millisecond) {
+		if r, err = t.c.At(ctx, feed, news.seq); !t.c.clustered || !errors.Is(err, message.NotFound) {
+			break
+		}
 	}
 	if err != nil {
 		r.ID, r.Kind, r.From = feed.store.ID(news.seq), feed.kind, news.publisher()

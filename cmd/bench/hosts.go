@@ -86,7 +86,7 @@ func (r *rig) mcpLink() link {
 }
 
 func starting(r *rig) {
-	name, to, text := r.name(), r.name(), prose(1024)
+	name, to := r.name(), r.name()
 	r.mcp(to)
 	start := func(r *rig) time.Duration {
 		var s server
@@ -100,11 +100,13 @@ func starting(r *rig) {
 			return timed(func() { check(cmd.Run()) })
 		}
 	}
+	send := func(bytes int) func() time.Duration { return run(prose(bytes), "dm", to, "-", "--as", name) }
 	all := interleave(40, run("", "help"), func() time.Duration { return start(r) },
-		run("", "dm", to, text, "--as", name), run("", "inbox", "--as", name), run("", "roster", "--as", name),
+		send(100), send(1024), send(200<<10), run("", "inbox", "--as", name), run("", "roster", "--as", name),
 		run(`{"hook_event_name":"PostToolUse"}`, "hook", "claude"))
 	for i, row := range [][2]string{
-		{"start to first answer", "MCP"}, {"one-shot send", "CLI"}, {"one-shot inbox", "CLI"}, {"one-shot roster", "CLI"}, {"hook with nothing to say", "CLI"},
+		{"start to first answer", "MCP"}, {"one-shot send, 100 B", "CLI"}, {"one-shot send, 1 KiB", "CLI"}, {"one-shot send, 200 KiB", "CLI"},
+		{"one-shot inbox", "CLI"}, {"one-shot roster", "CLI"}, {"hook with nothing to say", "CLI"},
 	} {
 		reportTime(row[0]+" (vs `meshmail help`)", row[1], all[i+1].median(), all[0].median())
 	}

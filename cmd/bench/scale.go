@@ -106,6 +106,11 @@ func scale(r *rig) {
 	})
 	reportAmount("a post read by all 1,000", "in process", "ms", fanOut[0].median().Seconds()*1000, 0)
 
+	observer := must(sidecar.Observe(r.ctx, sidecar.Config{Home: r.home, Space: space, Program: r.binary}))
+	r.later(observer.Close)
+	looks := interleave(5, func() time.Duration { return timed(func() { must(observer.Snapshot(r.ctx)) }) })
+	reportTime("the page's and doctor's look at them (vs a roster)", "in process", looks[0].median(), rosters[1])
+
 	const spells = 3
 	for spell := 1; spell <= spells; spell++ {
 		n, start, random := int(soak.Seconds()*rate/spells), time.Now(), rand.New(rand.NewPCG(uint64(spell), 0))

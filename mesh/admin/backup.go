@@ -166,14 +166,14 @@ func (o *Operator) snapshot(ctx context.Context, stream string, archive *zip.Wri
 }
 
 // transfer makes a request that must not be repeated, and decodes any answer into result.
-func (o *Operator) transfer(ctx context.Context, subject string, data []byte, result any) error {
+func (o *Operator) transfer(ctx context.Context, subject string, data []byte, result any) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
-	nc := o.JetStream().Conn()
-	answer, err := nc.RequestWithContext(ctx, subject, data)
-	for lag := time.Millisecond; errors.Is(err, nats.ErrNoResponders) && lag < 2*time.Second; lag *= 2 {
-		time.Sleep(lag) // this node has yet to hear that another listens
-		answer, err = nc.RequestWithContext(ctx, subject, data)
+	var answer *nats.Msg
+	for range mesh.Lagging(2 * time.Second) {
+		if answer, err = o.JetStream().Conn().RequestWithContext(ctx, subject, data); !errors.Is(err, nats.ErrNoResponders) {
+			break
+		}
 	}
 	if err != nil || len(answer.Data) == 0 {
 		return err

@@ -46,12 +46,11 @@ func (o *Observer) Follow(ctx context.Context, f Filter, report func(Event) erro
 }
 
 // answered finds a request that left its queue before it could be read there. Its asker's copy lags a little.
-func (o *Observer) answered(ctx context.Context, it message.Item) (message.Item, error) {
-	for lag := 5 * time.Millisecond; ; lag *= 2 {
-		whole, err := o.Whole(ctx, it.From, it.ID)
-		if !errors.Is(err, message.NotFound) || lag > 50*time.Millisecond {
-			return whole, err
+func (o *Observer) answered(ctx context.Context, it message.Item) (whole message.Item, err error) {
+	for range mesh.Lagging(50 * time.Millisecond) {
+		if whole, err = o.Whole(ctx, it.From, it.ID); !errors.Is(err, message.NotFound) {
+			break
 		}
-		time.Sleep(lag)
 	}
+	return whole, err
 }

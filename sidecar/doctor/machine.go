@@ -55,7 +55,7 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 		return nil
 	}
 	address, running := local.Running()
-	route := keys.Route(func() (net.Conn, error) { return address.Dial() })
+	route := keys.Route(address.Dial)
 	restart := d.Meshmail + " down && " + d.Meshmail + " up"
 	switch {
 	case route.Dial == nil:

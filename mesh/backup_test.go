@@ -52,6 +52,9 @@ func TestRestoreBringsBackMailAndPositions(t *testing.T) {
 	early := other.Start("bob")
 	refusedRestore(other, path, "bob is running")
 	early.Process.Stop()
+	other.Run("status", "--as", "dan")
+	refusedRestore(other, path, "has set up dan")
+	other.Run("forget", "dan")
 
 	whole, err := os.ReadFile(path)
 	mt.Must(t, err)

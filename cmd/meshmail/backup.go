@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 func backupCommand(s *settings) *cobra.Command {
@@ -15,6 +17,13 @@ func backupCommand(s *settings) *cobra.Command {
 		Use: "backup FILE", Short: "Write this space to a file, with unread mail and read positions", Args: takes(1, 1),
 		Example: "  meshmail backup team.zip", ValidArgsFunction: anyFile,
 		RunE: s.action(func(cmd *cobra.Command, args []string) error {
+			if old, err := admin.OpenBackup(args[0]); err == nil {
+				_ = old.Close()
+			} else if errors.Is(err, message.Invalid) {
+				return fmt.Errorf("%s exists and is not a backup, so it is not replaced", args[0])
+			} else if args[0] == "-" {
+				return usage{errors.New("a backup goes to a file, not to standard output")}
+			}
 			return s.operate(cmd, func(op *admin.Operator) error {
 				var held admin.Contents
 				if err := save(args[0], 0o600, func(w io.Writer) (err error) { held, err = op.Backup(cmd.Context(), w); return err }); err != nil {

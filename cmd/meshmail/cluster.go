@@ -27,7 +27,7 @@ func clusterCommand(s *settings) *cobra.Command {
 
 var nodeAddress = regexp.MustCompile(`^(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5})(?::(\d{1,5}))?$`)
 
-const leftBehind = "Mail in this home's own broker stays there: backup before, and restore after, to move it."
+const leftBehind = "This home's own broker is stopped, and its mail stays there: backup before, and restore after, to move it."
 
 func clusterInitCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
@@ -64,6 +64,9 @@ func clusterInitCommand(s *settings) *cobra.Command {
 			return err
 		}
 		folders, err := keys.WriteCluster(*out, nodes)
+		if err == nil {
+			_, err = s.Home.Broker(s.Program).Stop(cmd.Context()) // or running agents would go on writing to it
+		}
 		if err != nil {
 			return err
 		}
@@ -108,7 +111,13 @@ func clusterUseCommand(s *settings) *cobra.Command {
 			return err
 		}
 		op.Close()
-		return cmp.Or(keys.SetNetwork(keys.Network), s.print(cmd, "Space "+s.Space+" is now in that account.\n"+leftBehind, nil))
+		if err = keys.SetNetwork(keys.Network); err == nil {
+			_, err = s.Home.Broker(s.Program).Stop(cmd.Context())
+		}
+		if err != nil {
+			return err
+		}
+		return s.print(cmd, "Space "+s.Space+" is now in that account.\n"+leftBehind, nil)
 	})
 	return cmd
 }

@@ -22,8 +22,8 @@ func doctorCommand(s *settings) *cobra.Command {
 	leastFree := cmd.Flags().Uint32("least-free", 256, "report a disk with under `MiB` free")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// An invitation that cannot be read is a finding here.
-		if cfg.CredsErr = s.resolve(cmd); cfg.CredsErr != nil && !errors.As(cfg.CredsErr, new(failure)) {
-			return cfg.CredsErr
+		if err := s.resolve(cmd); err != nil && !errors.As(err, new(failure)) {
+			return err
 		}
 		cfg.Config, cfg.Creds, cfg.Meshmail, cfg.LeastFree = s.Config, s.creds, s.commandLine(), uint64(*leastFree)<<20
 		findings, problems := doctor.Examine(cmd.Context(), cfg), 0

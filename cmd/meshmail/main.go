@@ -8,11 +8,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 func main() { os.Exit(run()) }
@@ -61,6 +64,12 @@ of a role takes, and channels. The first command starts the local broker.`,
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	s.register(cmd)
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if wrong, ok := errors.AsType[*pflag.InvalidValueError](err); ok && errors.As(err, new(*strconv.NumError)) {
+			return fmt.Errorf("--%s cannot be %s: it is the wrong kind of value, or out of range", wrong.GetFlag().Name, message.Quote(wrong.GetValue()))
+		}
+		return err
+	})
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command

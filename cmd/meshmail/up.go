@@ -34,9 +34,12 @@ With --listen it is shared, under TLS, with the machines that you invite, until 
 	cmd.MarkFlagsMutuallyExclusive("listen", "node")
 	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) (err error) {
 		local := s.Home.Broker(s.Program)
-		if *node != "" {
+		switch {
+		case *node != "":
 			local, err = sidecar.Node(*node, s.Program)
-		} else {
+		case s.Invitation != nil:
+			err = usage{errors.New("an invitation's broker is started on its own machine; leave out --creds to start this home's")}
+		default:
 			err = s.share(cmd.Context(), *listen, *advertise)
 		}
 		if err == nil && cmd.Flags().Changed("monitor") {
@@ -55,8 +58,10 @@ With --listen it is shared, under TLS, with the machines that you invite, until 
 			return err
 		}
 		text := fmt.Sprintf("The broker is up on %s, as process %d.", address.Addr, address.PID)
-		if port := local.Monitor(); port != 0 {
-			text += fmt.Sprintf(" Its monitoring is at http://127.0.0.1:%d/.", port)
+		if address.Monitor != "" {
+			text += " Its monitoring is at http://" + address.Monitor + "/."
+		} else if port := local.Monitor(); port != 0 {
+			text += fmt.Sprintf(" It has no monitoring, since port %d was taken when it started.", port)
 		}
 		return s.print(cmd, text, address)
 	})

@@ -42,7 +42,7 @@ func (o *Operator) Loss(ctx context.Context, agent string) (loss Loss, err error
 	return loss, err
 }
 
-// Forget removes an agent with its mail, history and artifacts, and cancels its open requests.
+// Forget removes an agent with its mail, history and artifacts, and ends its requests, open or dead.
 // It fails if more would be lost than was agreed to. What it sent to others stays.
 func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error {
 	unlock, err := o.keys.lock()
@@ -88,9 +88,14 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 
 func (o *Operator) cancelAll(ctx context.Context, agent string) error {
 	roles, err := o.AllRoles(ctx)
+	var dead []mesh.Request
 	for _, role := range roles {
-		if err == nil {
-			_, _, err = o.As(agent).CancelAll(ctx, role)
+		_, _, cancelErr := o.As(agent).CancelAll(ctx, role)
+		err = errors.Join(err, cancelErr, o.DeadLetters(ctx, role, func(letter mesh.Request) { dead = append(dead, letter) }))
+	}
+	for _, letter := range dead {
+		if letter.From == agent {
+			err = errors.Join(err, o.Discard(ctx, letter))
 		}
 	}
 	return err

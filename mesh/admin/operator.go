@@ -193,8 +193,10 @@ func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error
 	for giveUp := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		try, cancel := context.WithTimeout(ctx, 3*time.Second)
 		err := do(try)
-		if cancel(); err == nil || errors.Is(err, message.Invalid) || ctx.Err() != nil || time.Now().After(giveUp) {
+		if cancel(); err == nil || errors.Is(err, message.Invalid) || ctx.Err() != nil {
 			return err
+		} else if time.Now().After(giveUp) {
+			return message.Unreachable.Errorf("the cluster has not answered for half a minute, so most of its nodes may be down: %w", err)
 		}
 	}
 }

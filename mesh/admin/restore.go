@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go/jetstream"
@@ -69,14 +70,14 @@ func (b *Backup) checkCRC(stream string) error {
 // Restore fills a space in which nothing has been sent. If it fails, the space is left empty.
 func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err error) {
 	if b.Seal != "" && b.Seal != o.seal() {
-		return Contents{}, message.Denied.Errorf("the backup's private channels open only in space %s, in a home with the keys folder of the one that wrote it", message.Quote(b.Space))
+		return Contents{}, message.Denied.Errorf("the backup's private channels open only under its own keys and name: copy its home's keys folder into a new home, and restore there with --space %s", message.Quote(b.Space))
 	}
 	unlock, err := o.keys.lock() // no agent of this home is set up meanwhile
 	if err != nil {
 		return Contents{}, err
 	}
 	defer unlock()
-	if err := o.checkUnused(ctx); err != nil {
+	if err := o.checkUnused(ctx, b); err != nil {
 		return Contents{}, err
 	}
 	defer func() {
@@ -106,7 +107,7 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 	return b.contents(), err
 }
 
-func (o *Operator) checkUnused(ctx context.Context) error {
+func (o *Operator) checkUnused(ctx context.Context, b *Backup) error {
 	streams, err := o.Streams(ctx)
 	if !slices.ContainsFunc(streams, func(s *jetstream.StreamInfo) bool { return s.Config.Name == wire.Directory }) {
 		return err // it is new, or a restore was killed
@@ -115,6 +116,12 @@ func (o *Operator) checkUnused(ctx context.Context) error {
 		return s.State.LastSeq > 0 && !isA(s.Config.Name, wire.Directory, wire.Positions)
 	}) {
 		return message.Conflict.Errorf("space %s already has messages, which a restore would replace: give another --space or --home", o.Space())
+	}
+	for _, s := range streams {
+		if !slices.ContainsFunc(b.Streams, func(have snapshot) bool { return have.Config.Name == s.Config.Name }) {
+			_, name, _ := strings.Cut(s.Config.Name, "_")
+			return message.Conflict.Errorf("space %s has set up %s, which the backup lacks: restore before anyone is invited, or forget that agent first", o.Space(), name)
+		}
 	}
 	peers, err := o.Roster(ctx)
 	if i := slices.IndexFunc(peers, func(p mesh.Peer) bool { return p.Online }); i >= 0 {

@@ -30,6 +30,8 @@ type Local struct {
 type Address struct {
 	Addr string `json:"addr"`
 	PID  int    `json:"pid"`
+	// Monitor is the address of its monitoring endpoint, if it has one.
+	Monitor string `json:"monitor,omitempty"`
 }
 
 const (

@@ -63,11 +63,13 @@ func outOfSpace(text string) bool { return strings.Contains(text, syscall.ENOSPC
 
 func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error {
 	fatal := make(chan error, 1)
+	var monitor string
 	if port := l.Monitor(); port != 0 {
 		if err := CheckFree(ctx, monitorAddress(port)); err != nil {
 			log.Warn("the broker runs without monitoring", "err", err) // mail matters more
 		} else {
-			config += fmt.Sprintf("\nhttp: %q\n", monitorAddress(port))
+			monitor = monitorAddress(port)
+			config += fmt.Sprintf("\nhttp: %q\n", monitor)
 		}
 	}
 	srv, err := newServer(config, serverLog{log, fatal})
@@ -84,7 +86,7 @@ func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error
 		case <-time.After(200 * time.Microsecond):
 		}
 	}
-	address, _ := json.Marshal(Address{Addr: srv.Addr().String(), PID: os.Getpid()})
+	address, _ := json.Marshal(Address{Addr: srv.Addr().String(), PID: os.Getpid(), Monitor: monitor})
 	if err := renameio.WriteFile(l.path(addressFile), address, 0o600); err != nil {
 		return err
 	}

@@ -73,8 +73,12 @@ func (o *Observer) roles(ctx context.Context) ([]string, error) {
 
 // as returns the connection through which an agent's own records are read.
 func (o *Observer) as(agent string) (*mesh.Conn, error) {
-	if !message.ValidName(agent) || !o.All && agent != o.Agent() {
-		return nil, message.Denied.Errorf("seeing or changing what is %s's takes the operator's credential", message.Quote(agent))
+	agent, err := message.ParseName("agent", agent)
+	if err != nil {
+		return nil, err
+	}
+	if !o.All && agent != o.Agent() {
+		return nil, message.Denied.Errorf("seeing or changing what is %s's takes the operator's credential", agent)
 	}
 	return o.As(agent), nil
 }

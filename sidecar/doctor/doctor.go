@@ -37,9 +37,8 @@ type Finding struct {
 // Config is what to examine.
 type Config struct {
 	sidecar.Config
-	// Creds is the path of the invitation, if one was given, and CredsErr why it cannot be read.
-	Creds    string
-	CredsErr error
+	// Creds is the path of the invitation, if one was given.
+	Creds string
 	// Meshmail starts a command that acts on the same home.
 	Meshmail string
 	// Stalled is how long a message may wait, and LeastFree how many bytes the disk should have.
@@ -70,13 +69,13 @@ func Examine(ctx context.Context, cfg Config) []Finding {
 		o.Close()
 	}
 	for _, host := range hosts.Names() {
-		d.host(host)
+		d.host(ctx, host)
 	}
 	d.executors()
 	return d.findings
 }
 
-func (d *doctor) host(name string) {
+func (d *doctor) host(ctx context.Context, name string) {
 	in, err := hosts.Inspect(name)
 	words := append([]string{"connect", name}, in.Setup.Flags...)
 	if in.Setup.TrimContext {
@@ -97,9 +96,23 @@ func (d *doctor) host(name string) {
 		d.find(Problem, name, "${EDITOR:-vi} "+shellescape.Quote(in.Silencer), "disableAllHooks is set, so nothing wakes it: take that setting out")
 	case in.Setup.Home != d.Home:
 		d.find(Problem, name, connect, "it uses the home %s, so its agents are not in this mesh", in.Setup.Home)
-	default:
+	case d.hostInvited(ctx, name, in.Setup.Flags):
 		d.find(OK, name, "", "its tools are registered, and its hooks or plugin are in place")
 	}
+}
+
+// hostInvited reports false if a host was connected with an invitation that does not work.
+func (d *doctor) hostInvited(ctx context.Context, name string, flags []string) bool {
+	for _, flag := range flags {
+		if path, ok := strings.CutPrefix(flag, "--creds="); ok {
+			conn := d.invited(ctx, name, path, "")
+			if conn == nil {
+				return false
+			}
+			conn.Close()
+		}
+	}
+	return true
 }
 
 func (d *doctor) executors() {

@@ -13,7 +13,6 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/broker"
 	"github.com/meshmail/meshmail/mesh/message"
@@ -47,7 +46,12 @@ func (d *doctor) private(path, mode string) {
 // connect checks the credential and the broker, and returns nil if there is no space to look at.
 func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	if d.Creds != "" {
-		return d.connectInvited(ctx)
+		conn := d.invited(ctx, "credentials", d.Creds, d.Agent)
+		if conn == nil {
+			return nil
+		}
+		d.find(OK, "broker", "", "it takes the invitation of %s", d.Agent)
+		return observe.New(conn)
 	}
 	local := d.Home.Broker(d.Program)
 	keys := d.keys(local)
@@ -60,7 +64,7 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	switch {
 	case route.Dial == nil:
 		d.servers(ctx, route.Servers)
-		restart = ""
+		restart, address.Addr = "", strings.Join(route.Servers, ", ")
 	case !running && (local.Stopped() || keys.Network.Listen != ""):
 		d.find(Problem, "broker", d.Meshmail+" up", "it is stopped, and sidecars that are running or remote will not start it")
 		return nil
@@ -75,7 +79,7 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	case err != nil:
 		d.find(Problem, "broker", cmp.Or(restart, startNode), "%v", err)
 	default:
-		d.find(OK, "broker", "", "it answers at %s", cmp.Or(address.Addr, strings.Join(route.Servers, ", ")))
+		d.find(OK, "broker", "", "it takes this home's keys, at %s", address.Addr)
 		return observe.New(conn)
 	}
 	return nil
@@ -117,30 +121,4 @@ func (d *doctor) servers(ctx context.Context, servers []string) (reached bool) {
 		_, reached = conn.Close(), true
 	}
 	return reached
-}
-
-func (d *doctor) connectInvited(ctx context.Context) *observe.Observer {
-	invite := func(name string) string { return "meshmail invite " + name + "    # where the mesh was set up" }
-	if d.CredsErr != nil {
-		d.find(Problem, "credentials", invite("NAME"), "%v", d.CredsErr)
-		return nil
-	}
-	if d.private(d.Creds, "600"); !d.servers(ctx, d.Invitation.Servers) {
-		return nil
-	}
-	var conn *mesh.Conn
-	cred, err := d.Invitation.Credential(d.Agent, d.Roles)
-	if err == nil {
-		conn, err = mesh.Connect(mesh.Options{Credential: cred, Route: d.Invitation.Route})
-	}
-	switch {
-	case errors.Is(err, message.Denied):
-		d.find(Problem, "credentials", invite(d.Agent), "%v", err)
-	case err != nil:
-		d.find(Problem, "broker", startNode, "%v", err)
-	default:
-		d.find(OK, "broker", "", "it takes the invitation of %s", d.Agent)
-		return observe.New(conn)
-	}
-	return nil
 }

@@ -29,7 +29,9 @@ func (d *doctor) space(ctx context.Context, o *observe.Observer) {
 	for _, q := range s.Queues {
 		d.queue(q, s)
 	}
-	if len(d.findings) == before {
+	if !o.All {
+		d.find(Note, "mailboxes", "meshmail doctor --space "+d.Space+elsewhere, "an invitation cannot see the mail that waits for agents that are not running")
+	} else if len(d.findings) == before {
 		d.find(OK, "mailboxes", "", "nothing has waited over %s among the %s of space %s", d.Stalled, framing.Plural(len(s.Agents), "agent"), d.Space)
 	}
 }

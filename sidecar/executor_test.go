@@ -19,16 +19,16 @@ import (
 	"github.com/meshmail/meshmail/sidecar/client"
 )
 
-// fakeCLI notes its process id and acts on the capital words in its prompt.
+// fakeCLI notes its process id and acts on words in its prompt, which no random tag there can spell.
 const fakeCLI = `#!/bin/sh
 prompt=$(cat); here=$(dirname "$0"); echo $$ >>"$here/pids"
 say() { printf '{"type":"result","subtype":"success","is_error":%s,"result":"%s","total_cost_usd":0.5,"modelUsage":{"m":{"inputTokens":10,"outputTokens":5}}%s}\n' "$1" "$2" "$3"; exit; }
 [ -e "$here/logged-out" ] && say true 'Not logged in' ',"terminal_reason":"api_error","api_error_status":401'
 [ -e "$here/hang" ] && exec sleep 600
 case $prompt in
-*LONG*) say false "$(yes x | head -n 30000 | tr -d '\n')" ;;
-*EMPTY*) say false '' ;;
-*HOP*) say false "$("$BINARY" anycast second again --home "$MESH" --space test --as child --wait 40s 2>&1 | tr -cd 'a-z ')" ;;
+*go-long*) say false "$(yes x | head -n 30000 | tr -d '\n')" ;;
+*go-empty*) say false '' ;;
+*go-hop*) say false "$("$BINARY" anycast second again --home "$MESH" --space test --as child --wait 40s 2>&1 | tr -cd 'a-z ')" ;;
 *Outline*) say false 'The outline' ;;
 *) say false 'Fine' ;;
 esac`
@@ -128,9 +128,9 @@ func TestWorkerRepliesFailsAndKeepsItsCap(t *testing.T) {
 	c, flags := newCLI(m), []string{"--role", "r", "--daily-cost", "1", "--from", "alice"}
 	first := c.worker(flags...)
 	bob.Ask("r", "not from alice")
-	alice.Ask("r", "LONG")
+	alice.Ask("r", "go-long")
 	mt.Equal(t, []int{len(m.Run("artifact", "get", alice.Next().Attachments[0].ID))}, []int{30_000})
-	alice.Ask("r", "EMPTY")
+	alice.Ask("r", "go-empty")
 	mt.Equal(t, []message.Outcome{alice.Next().Outcome}, []message.Outcome{message.Failed})
 	mt.Must(t, first.Process.Kill())
 	_ = first.Wait()
@@ -158,7 +158,7 @@ func TestDepthCrossesAMeshHop(t *testing.T) {
 	first, second := newCLI(m), newCLI(m)
 	first.worker("--role", "first")
 	second.worker("--role", "second")
-	alice.Ask("first", "HOP")
+	alice.Ask("first", "go-hop")
 	mt.Contains(t, alice.Next().Text, "depth limit", "ended as failed")
 	mt.Equal(t, second.runs(), nil)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/meshmail/meshmail/mesh"
@@ -186,9 +187,15 @@ func (o *Operator) Fit(s *jetstream.StreamConfig) {
 }
 
 // Patiently repeats do while a cluster that has just started finds its peers and leaders.
-func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error) error {
+func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error) (err error) {
 	if !o.Clustered() {
-		return do(ctx)
+		// Of two that connect to a new account together, one can get in before its JetStream is on.
+		for range mesh.Lagging(2 * time.Second) {
+			if err = do(ctx); !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+				break
+			}
+		}
+		return err
 	}
 	for giveUp := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		try, cancel := context.WithTimeout(ctx, 3*time.Second)

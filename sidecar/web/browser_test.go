@@ -117,7 +117,8 @@ echo '{"type":"result","subtype":"success","is_error":false,"result":"One findin
 	row := fmt.Sprintf("[id='%s']", question)
 	b.sees(row, "schema final", "unread")
 	codex.Drain()
-	b.sees(row, "read\n")
+	// Compared whole, since "unread" holds it too.
+	mt.Eventually(t, "the question is shown as read", func() bool { return b.eval("document.querySelector(%q)?.innerText", row+" .tag") == "read" })
 	codex.Reply(question, "Yes. Only the comment token changed: it now keeps its leading spaces.")
 	b.sees(row, "replied")
 	codex.Ask("reviewer", "Review the lexer change in the last commit.")

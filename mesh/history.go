@@ -24,7 +24,7 @@ type logCopy struct {
 }
 
 func (c *Conn) keepCopy(store message.Store, copied logCopy) {
-	c.notes.add(c, func() {
+	c.addNote(func() {
 		// History pages by time, so sends that overlapped must not be stored out of its order.
 		copied.Time = max(copied.Time, c.notes.latest+1)
 		c.notes.latest, c.notes.waiting = copied.Time, append(c.notes.waiting, note{wire.Copy(c.Agent(), wire.Token(store)), copied})

@@ -35,7 +35,9 @@ type note struct {
 	body    any
 }
 
-func (n *notes) add(c *Conn, add func()) {
+// addNote runs add under the notes' lock, and sees to it that they are written.
+func (c *Conn) addNote(add func()) {
+	n := &c.notes
 	n.mu.Lock()
 	if len(n.waiting) == 0 {
 		time.AfterFunc(noteDelay, c.writeNotes)
@@ -50,7 +52,7 @@ func (n *notes) add(c *Conn, add func()) {
 }
 
 func (c *Conn) note(subject string, body any) {
-	c.notes.add(c, func() { c.notes.waiting = append(c.notes.waiting, note{subject, body}) })
+	c.addNote(func() { c.notes.waiting = append(c.notes.waiting, note{subject, body}) })
 }
 
 func (c *Conn) writeNotes() {

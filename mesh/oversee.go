@@ -62,15 +62,15 @@ type Request struct {
 func (c *Conn) Queued(ctx context.Context, role string, n int) (open []Request, more int, err error) {
 	page, all, err := c.queued(ctx, role, 0, n)
 	for i, s := range all {
-		switch r, now := page.Records[i], c.Now(); {
-		case r.Fault != nil || s.end != "":
-		case s.claimed(now):
-			open = append(open, Request{Item: r.Item, State: Claimed, By: s.by})
-		case now.After(r.Expires):
-			open = append(open, Request{Item: r.Item, State: Expired})
-		default:
-			open = append(open, Request{Item: r.Item, State: Stored})
+		r := page.Records[i]
+		if r.Fault != nil || s.end != "" {
+			continue
 		}
+		request := Request{Item: r.Item, State: s.state(c.Now(), r.Expires)}
+		if request.State == Claimed {
+			request.By = s.by
+		}
+		open = append(open, request)
 	}
 	return open, page.Pending, err
 }

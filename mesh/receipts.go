@@ -45,7 +45,7 @@ type receiptNote struct {
 
 // Receipt tells a sender, without waiting, that its mail is Read or Replied.
 func (c *Conn) Receipt(sender string, state State, ids []string) {
-	c.notes.add(c, func() {
+	c.addNote(func() {
 		subject := wire.Receipt(sender, c.Agent())
 		for _, n := range c.notes.waiting[max(0, len(c.notes.waiting)-8):] {
 			if earlier, ok := n.body.(*receiptNote); ok && n.subject == subject && earlier.State == state {
@@ -158,19 +158,32 @@ var endStates = map[message.Outcome]State{
 	message.Done: Replied, message.Failed: Failed, message.Dead: Failed, message.Cancelled: Cancelled, message.Expired: Expired,
 }
 
+// state is how far a request has got, which is Expired before anyone has recorded that.
+func (s standing) state(now, expires time.Time) State {
+	switch {
+	case s.end != "":
+		return endStates[s.end]
+	case s.claimed(now):
+		return Claimed
+	case now.After(expires):
+		return Expired
+	}
+	return Stored
+}
+
 func (c *Conn) requestReceipt(ctx context.Context, sent Record, r *Receipt) error {
 	s, err := c.standing(ctx, request{sent.Role, sent.From, sent.Seq})
-	r.Decliners, r.Dead = s.decliners, s.end == message.Dead
-	switch now := c.Now(); {
+	r.State, r.Decliners, r.Dead = s.state(c.Now(), sent.Expires), s.decliners, s.end == message.Dead
+	switch {
 	case s.end != "":
-		r.State, r.Since = endStates[s.end], s.endAt
+		r.Since = s.endAt
 		if s.end == message.Done || s.end == message.Failed {
 			r.By = s.endBy
 		}
-	case s.claimed(now):
-		r.State, r.Since, r.By = Claimed, time.UnixMilli(s.Since).UTC(), s.by
-	case now.After(sent.Expires):
-		r.State, r.Since = Expired, sent.Expires
+	case r.State == Claimed:
+		r.Since, r.By = time.UnixMilli(s.Since).UTC(), s.by
+	case r.State == Expired:
+		r.Since = sent.Expires
 	}
 	return err
 }

@@ -172,8 +172,8 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 		return Sent{}, 0, err
 	}
 	store := message.StoreOf(ack.Stream)
-	c.opts.Log.Debug("stored", "id", store.ID(ack.Sequence), "kind", d.Kind, "to", d.To, "bytes", len(d.Text))
 	sent := Sent{ID: store.ID(ack.Sequence), Kind: d.Kind, To: d.To, Repeat: ack.Duplicate && d.Key != ""}
+	c.opts.Log.Debug("stored", "id", sent.ID, "kind", d.Kind, "to", d.To, "bytes", len(d.Text))
 	if d.Kind != message.Channel && (d.Kind != message.DM || d.To != c.Agent()) {
 		c.keepCopy(store, logCopy{Seq: ack.Sequence, Kind: d.Kind, To: d.To, Envelope: env, Time: began.UnixNano()})
 	}

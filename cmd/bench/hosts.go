@@ -85,14 +85,16 @@ func (r *rig) mcpLink() link {
 	}
 }
 
+// firstAnswer times a sidecar from its start to its first inbox answer.
+func (r *rig) firstAnswer(name string) time.Duration {
+	var s server
+	defer func() { s.end() }()
+	return timed(func() { s = r.mcp(name); s.tool("mesh_inbox", object{}) })
+}
+
 func starting(r *rig) {
 	name, to := r.name(), r.name()
 	r.mcp(to)
-	start := func(r *rig) time.Duration {
-		var s server
-		defer func() { s.end() }()
-		return timed(func() { s = r.mcp(name); s.tool("mesh_inbox", object{}) })
-	}
 	run := func(input string, args ...string) func() time.Duration {
 		return func() time.Duration {
 			cmd := r.command(args...)
@@ -101,7 +103,7 @@ func starting(r *rig) {
 		}
 	}
 	send := func(bytes int) func() time.Duration { return run(prose(bytes), "dm", to, "-", "--as", name) }
-	all := interleave(40, run("", "help"), func() time.Duration { return start(r) },
+	all := interleave(40, run("", "help"), func() time.Duration { return r.firstAnswer(name) },
 		send(100), send(1024), send(200<<10), run("", "inbox", "--as", name), run("", "roster", "--as", name),
 		run(`{"hook_event_name":"PostToolUse"}`, "hook", "claude"))
 	for i, row := range [][2]string{
@@ -113,7 +115,7 @@ func starting(r *rig) {
 	first := interleave(5, func() time.Duration {
 		empty := &rig{ctx: r.ctx, binary: r.binary, home: sidecar.Home(must(os.MkdirTemp("", "meshmail-bench-")))}
 		defer empty.close()
-		return start(empty)
+		return empty.firstAnswer(name)
 	})
 	reportTime("the first start ever (vs `meshmail help`)", "MCP", first[0].median(), all[0].median())
 }
@@ -157,11 +159,7 @@ func stores(r *rig) {
 		r.mcp(name).end()
 		oldest := must(from.DM(r.ctx, name, "needle"))
 		fill(n-1, func() { must(from.DM(r.ctx, name, text)) })
-		firsts = append(firsts, func() time.Duration {
-			var s server
-			defer func() { s.end() }()
-			return timed(func() { s = r.mcp(name); s.tool("mesh_inbox", object{}) })
-		})
+		firsts = append(firsts, func() time.Duration { return r.firstAnswer(name) })
 		call := func(tool string, args client.Args, want string) func() time.Duration {
 			return func() time.Duration {
 				return timed(func() {

@@ -55,14 +55,18 @@ func Inspect(host string) (in Inspection, err error) {
 	if _, err := exec.LookPath(s.Program); err != nil {
 		in.Faults = []string{"it runs " + s.Program + ", which is gone"}
 	}
-	plugin, _ := os.ReadFile(s.opencodeFile("plugin", "meshmail.ts"))
-	s.TrimContext = host == "opencode" && bytes.Contains(plugin, []byte(`"trimContext":true`))
+	switch host {
+	case "opencode":
+		plugin, _ := os.ReadFile(s.opencodeFile("plugin", "meshmail.ts"))
+		s.TrimContext = bytes.Contains(plugin, []byte(`"trimContext":true`))
+	case "claude":
+		if off, _ := lookUp(s.claudeSettings(), "disableAllHooks"); off.Bool() {
+			in.Silencer = s.claudeSettings()
+		}
+	}
 	wanting, err := s.wanting(host)
 	if len(wanting) > 0 {
 		in.Faults = append(in.Faults, "what wakes it or tells it of mail is missing or out of date in "+wanting[0])
-	}
-	if off, _ := lookUp(s.claudeSettings(), "disableAllHooks"); host == "claude" && off.Bool() {
-		in.Silencer = s.claudeSettings()
 	}
 	return in, err
 }

@@ -119,10 +119,13 @@ func (s *step) take(ctx context.Context, after []*plan.Node) (err error) {
 
 // undone reports whether a finished node's file is missing, as it is when a run goes on in another folder.
 func (s *step) undone() bool {
+	if s.node.Kind != plantools.Write {
+		return false
+	}
 	var args struct{ File string }
 	_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
 	_, err := os.Lstat(filepath.Join(s.Dir(), args.File))
-	return s.node.Kind == plantools.Write && err != nil
+	return err != nil
 }
 
 // Dir implements plantools.Env.

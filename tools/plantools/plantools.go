@@ -96,7 +96,7 @@ func (a executeArgs) Validate() error {
 }
 
 func execute[E Env](env E, ctx context.Context, args executeArgs) (tools.Result, error) { //nolint:revive // the order that Define takes
-	spec := proc.Spec{Argv: args.Argv, Dir: env.Dir(), Timeout: args.Duration(), MaxOutput: 16 << 20}
+	spec := proc.Spec{Argv: args.Argv, Dir: env.Dir(), Timeout: args.Duration()}
 	for _, name := range []string{"PATH", "HOME", "LANG", "TMPDIR"} {
 		if value, ok := os.LookupEnv(name); ok {
 			spec.Env = append(spec.Env, name+"="+value)

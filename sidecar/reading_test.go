@@ -170,6 +170,7 @@ func TestCase07WaitingMailCausesNoTraffic(t *testing.T) {
 	_, err := bob.C.Subscribe(t.Context())
 	mt.Must(t, err)
 	bob.Read(protocol.Read{Peek: true})
+	alice.Call("mesh_receipts", nil, nil) // returns once her copies, which lag her sends, are stored
 
 	nc := m.Operator().JetStream().Conn()
 	traffic, err := nc.SubscribeSync(">")

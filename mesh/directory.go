@@ -222,6 +222,18 @@ func (c *Conn) Require(ctx context.Context, kind message.Kind, name string) erro
 	return message.NotFound.Errorf("space %s has no %s %q. %s", c.Space(), what, name, suggest(what, name, names))
 }
 
+// forgotten tells a mailbox that is gone for good from one that is away: it fails only for the first.
+func (c *Conn) forgotten(ctx context.Context, agent string) error {
+	if agent == "" {
+		return nil
+	}
+	c.known.Delete(wire.Entry(wire.AgentEntry, agent))
+	if err := c.Require(ctx, message.DM, agent); errors.Is(err, message.NotFound) {
+		return err
+	}
+	return nil
+}
+
 func suggest(what, name string, names []string) string {
 	if len(names) == 0 {
 		return "It has no " + what + "s yet."

@@ -134,13 +134,6 @@ func (c *Conn) send(ctx context.Context, d Draft, nonce string) (Sent, error) {
 		return c.ask(ctx, d, nonce)
 	default:
 		sent, err := c.mail(ctx, wire.Mail(d.To, c.Agent()), d, jetstream.WithMsgID(nonce))
-		if errors.Is(err, jetstream.ErrNoStreamResponse) {
-			// It may have been forgotten since it was last looked up.
-			c.known.Delete(wire.Entry(wire.AgentEntry, d.To))
-			if gone := c.Require(ctx, d.Kind, d.To); errors.Is(gone, message.NotFound) {
-				err = gone
-			}
-		}
 		if err == nil && d.replyTo != "" {
 			c.Receipt(d.To, Replied, []string{d.replyTo})
 		}

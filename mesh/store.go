@@ -250,7 +250,9 @@ func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstr
 	}
 	opts = append(opts, jetstream.WithRetryAttempts(0))
 	err = c.retry(ctx, func(ctx context.Context) error {
-		ack, err = c.js.Publish(ctx, subject, data, opts...)
+		if ack, err = c.js.Publish(ctx, subject, data, opts...); errors.Is(err, jetstream.ErrNoStreamResponse) {
+			return cmp.Or(c.forgotten(ctx, wire.Recipient(subject)), err)
+		}
 		return err
 	})
 	api, ok := errors.AsType[*jetstream.APIError](err)

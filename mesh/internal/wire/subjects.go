@@ -28,6 +28,16 @@ func Answer(to, role, request, from string) string {
 // Mailbox matches all of an agent's mail.
 func Mailbox(to string) string { return Mail(to, ">") }
 
+// Recipient returns whose mailbox a subject is in, or "".
+func Recipient(subject string) string {
+	rest, isMail := strings.CutPrefix(subject, Prefix+"mail.")
+	if !isMail {
+		return ""
+	}
+	to, _, _ := strings.Cut(rest, ".")
+	return to
+}
+
 // Post is a channel post.
 func Post(channel, from string) string { return Prefix + "chan.post." + channel + "." + from }
 

@@ -56,11 +56,17 @@ func (e Executor) Choose(r Request) (string, error) {
 
 // refusal says why a CLI cannot take a request, if it cannot.
 func (e Executor) refusal(name string, r Request) string {
+	if contractOf(name) != nil && e.find(name) == "" {
+		return "is not installed, or not on PATH"
+	}
+	return Misfit(name, r)
+}
+
+// Misfit says why a CLI could take a request on no machine, if that is so.
+func Misfit(name string, r Request) string {
 	switch c := contractOf(name); {
 	case c == nil:
 		return "is not supported: use one of " + strings.Join(supported(), ", ")
-	case e.find(name) == "":
-		return "is not installed, or not on PATH"
 	case c.refuses[r.Tools] != "":
 		return fmt.Sprintf("cannot keep the tool policy %s: %s", r.Tools, c.refuses[r.Tools])
 	case r.Agent != "" && !c.agents:

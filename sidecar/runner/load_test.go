@@ -11,6 +11,7 @@ func TestFaultyPlansAreRefusedWithTheirLine(t *testing.T) {
 		"    agent: {prompt: hi}\n    need: [a]":                                      `line 6: unknown key "need"`,
 		"    agent:\n      prompt: hi\n      tool: read":                              `line 7: node b: agent: unknown key "tool"`,
 		"    agent: {prompt: hi, tools: all}":                                         "line 5: node b: agent: \"tools\" must be one of",
+		"    agent:\n      prompt: hi\n      cli: codex\n      tools: read":           `line 7: node b: "cli": codex cannot keep the tool policy read`,
 		"    agent: {prompt: hi, timeout: 5}":                                         `line 5: node b: "timeout"`,
 		"    agent: {prompt: hi}\n    needs: [c]":                                     "line 6: node b needs c",
 		"    agent: {prompt: hi}\n    needs: [b]":                                     "line 4: nodes need each other in a cycle: b → b",

@@ -16,7 +16,11 @@ type Cluster struct {
 	*Mesh
 	// Nodes are the nodes' folders.
 	Nodes []string
+	kills []func()
 }
+
+// Kill ends a node at once.
+func (c *Cluster) Kill(node int) { c.kills[node]() }
 
 var ports atomic.Int32
 
@@ -58,7 +62,9 @@ func (m *Mesh) clusterOf(command ...string) *Cluster {
 		node := exec.CommandContext(context.Background(), command[0], command[1:]...)
 		node.Dir, node.Env = folder, c.Env()
 		Must(t, node.Start())
-		t.Cleanup(func() { _ = node.Process.Kill(); _ = node.Wait() })
+		kill := func() { _ = node.Process.Kill(); _ = node.Wait() }
+		c.kills = append(c.kills, kill)
+		t.Cleanup(kill)
 	}
 	for _, server := range c.Keys().Network.Servers {
 		Eventually(t, "a node listens", func() bool {

@@ -179,3 +179,31 @@ func TestHosts(t *testing.T) {
 		p.finds(doctor.Problem, says)
 	}
 }
+
+func TestConnectedHostThatIsNotInstalled(t *testing.T) {
+	p := newPatient(t)
+	p.write("opencode", "")
+	p.Run("connect", "opencode")
+	mt.Must(t, os.Remove(filepath.Join(p.user, "opencode")))
+	mt.Contains(t, p.finds(doctor.Note, "is not on PATH"), "disconnect opencode")
+}
+
+func TestLoopGuard(t *testing.T) {
+	p := newPatient(t)
+	alice, bob := p.Start("alice"), p.Start("bob")
+	wakes, err := bob.C.Subscribe(t.Context())
+	mt.Must(t, err)
+	for alice.DM("bob", "x"); !strings.Contains((<-wakes).Text, "Loop guard"); alice.DM("bob", "x") {
+		bob.Drain()
+	}
+	p.finds(doctor.Problem, "the loop guard is delaying", "--stalled", "0s")
+}
+
+func TestClusterNodeThatIsDown(t *testing.T) {
+	p := newPatient(t)
+	cluster := p.StartCluster()
+	p.Run("status")
+	p.finds(doctor.OK, "takes this home's keys")
+	cluster.Kill(1)
+	mt.Contains(t, p.finds(doctor.Problem, p.Keys().Network.Servers[1]+" cannot be reached"), "--node")
+}

@@ -15,7 +15,7 @@ def call(method: str, **params: Any) -> Any:
     print(json.dumps(request), file=lines, flush=True)
     answer = json.loads(lines.readline() or sys.exit("the sidecar has ended"))
     if "error" in answer:
-        raise RuntimeError(answer["error"]["message"])
+        sys.exit(answer["error"]["message"])
     return answer["result"]
 
 

@@ -110,6 +110,9 @@ func (c *connection) Assign(_ context.Context, name string) jrpc2.Handler {
 		}
 		c.Inbox.Touch()
 		result, err := method(c, []byte(req.ParamString()))
+		if err != nil && c.ctx.Err() != nil {
+			err = message.Unreachable.Errorf("the sidecar is stopping")
+		}
 		if err != nil {
 			return nil, protocol.ToWire(err)
 		}

@@ -3,10 +3,13 @@ package mesh_test
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
@@ -89,4 +92,52 @@ func TestBackupMovesASpaceToACluster(t *testing.T) {
 	mt.Must(t, os.Link(m.Home.Path("keys", "root.key"), back.Home.Path("keys", "root.key")))
 	back.Run("restore", again)
 	check(back)
+}
+
+// Streams are taken one after another, so writes land between them.
+func TestBackupUnderTrafficSkipsNothing(t *testing.T) {
+	t.Parallel()
+	m, other := mt.New(t), mt.New(t)
+	m.Start("carol", "--join", "news").Process.Stop()
+	alice, bob := m.Start("alice"), m.Start("bob", "--join", "news", "--role", "r")
+	round := func(alice, bob *mt.Agent) (unread []string) {
+		unread = []string{alice.DM("carol", "x"), alice.Post("news", "x")}
+		sent := []string{alice.DM("bob", "x"), alice.Ask("r", "x"), unread[1]}
+		mt.Equal(t, message.IDs(bob.Drain()), sent)
+		mt.Equal(t, []string{bob.Reply(sent[1], "done")}, message.IDs(alice.Drain()))
+		return unread
+	}
+	before := round(alice, bob)
+	path, done := filepath.Join(t.TempDir(), "backup.zip"), make(chan error, 1)
+	go func() { done <- m.Command("backup", path).Run() }()
+	for len(done) == 0 {
+		round(alice, bob)
+	}
+	mt.Must(t, <-done)
+
+	other.Run("restore", path)
+	other.Run("cancel", "--role", "r", "--as", "alice") // bob may hold one, which would keep him from the next
+	alice, bob = other.Start("alice"), other.Start("bob", "--role", "r")
+	bob.Drain()
+	alice.Drain()
+	after := round(alice, bob)
+	mt.Contains(t, fmt.Sprint(message.IDs(other.Start("carol").Drain())), append(before, after...)...)
+}
+
+func TestAStreamThatIsNotOursIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	path, _ := backedUp(t, mt.New(t), "news")
+	m := mt.New(t)
+	op := m.Operator()
+	var theirs jetstream.Stream
+	mt.Must(t, op.Patiently(t.Context(), func(ctx context.Context) (err error) {
+		theirs, err = op.JetStream().CreateStream(ctx, jetstream.StreamConfig{Name: "CLAIMS", Subjects: []string{"insurance.>"}})
+		return err
+	}))
+	refusedRestore(m, path, "a stream CLAIMS that is not meshmail's")
+	out, _ := m.Command("status").CombinedOutput()
+	mt.Contains(t, string(out), "a stream CLAIMS that is not meshmail's")
+	now, err := theirs.Info(t.Context())
+	mt.Must(t, err)
+	mt.Equal(t, now.Config.Subjects, []string{"insurance.>"})
 }

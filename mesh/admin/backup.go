@@ -77,7 +77,7 @@ func (o *Operator) Streams(ctx context.Context) (streams []*jetstream.StreamInfo
 		list := o.JetStream().ListStreams(ctx)
 		streams = nil
 		for s := range list.Info() {
-			if s.Config.Metadata[wire.FormatKey] != "" {
+			if ours(s) {
 				streams = append(streams, s)
 			}
 		}

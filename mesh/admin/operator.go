@@ -170,13 +170,13 @@ func (o *Operator) keep(ctx context.Context, given time.Duration) (time.Duration
 	if given != 0 {
 		return given, nil
 	}
-	posts, err := o.JetStream().Stream(ctx, wire.Posts)
+	posts, err := o.own(ctx, wire.Posts)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return message.DefaultKeep, nil
 	} else if err != nil {
 		return 0, err
 	}
-	return posts.CachedInfo().Config.MaxAge, nil
+	return posts.Config.MaxAge, nil
 }
 
 // Fit suits a stream to where the mesh runs.
@@ -213,16 +213,29 @@ func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig
 	return o.Patiently(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, resize) })
 }
 
+// own returns a stream, or refuses one that a handed account has under the same name for its own ends.
+func (o *Operator) own(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	stream, err := o.JetStream().Stream(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if !ours(stream.CachedInfo()) {
+		return nil, message.Invalid.Errorf("the account has a stream %s that is not meshmail's, and meshmail needs that name: give it an account of its own", name)
+	}
+	return stream.CachedInfo(), nil
+}
+
+func ours(s *jetstream.StreamInfo) bool { return s.Config.Metadata[wire.FormatKey] != "" }
+
 func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConfig, resize bool) error {
 	js := o.JetStream()
-	stream, err := js.Stream(ctx, want.Name)
+	have, err := o.own(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		_, err = js.CreateStream(ctx, want)
 		return err
 	} else if err != nil {
 		return err
 	}
-	have := stream.CachedInfo()
 	want.Replicas, want.PersistMode, want.FirstSeq = have.Config.Replicas, have.Config.PersistMode, have.Config.FirstSeq
 	if !resize {
 		want.MaxMsgs, want.MaxMsgsPerSubject = have.Config.MaxMsgs, have.Config.MaxMsgsPerSubject

@@ -141,11 +141,8 @@ func (o *Operator) empty(ctx context.Context) error {
 func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot) error {
 	s.Config.PersistMode = wire.PersistMode(s.Config.Name)
 	o.Fit(&s.Config)
-	request, _ := json.Marshal(s)
-	to := &upload{ctx: ctx, o: o}
-	if err := o.Patiently(ctx, func(ctx context.Context) error {
-		return o.transfer(ctx, "$JS.API.STREAM.RESTORE."+s.Config.Name, request, to)
-	}); err != nil {
+	to, err := o.beginRestore(ctx, s)
+	if err != nil {
 		return err
 	}
 	file, err := b.Open(s.Config.Name)
@@ -172,6 +169,30 @@ func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot) error {
 			return errors.New("its replicas have not caught up")
 		}
 		return nil
+	})
+}
+
+// errNameInUse is JetStream's code for a restore onto a stream that exists.
+const errNameInUse jetstream.ErrorCode = 10130
+
+func (o *Operator) beginRestore(ctx context.Context, s snapshot) (*upload, error) {
+	name, to := s.Config.Name, &upload{ctx: ctx, o: o}
+	if err := o.Patiently(ctx, func(ctx context.Context) error {
+		if _, err := o.own(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return cmp.Or(err, errors.New("it is still being removed"))
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	request, _ := json.Marshal(s)
+	return to, o.Patiently(ctx, func(ctx context.Context) error {
+		err := o.transfer(ctx, "$JS.API.STREAM.RESTORE."+name, request, to)
+		if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == errNameInUse {
+			// The name was free, so this is an earlier try whose answer came too late.
+			return errors.Join(err, o.JetStream().DeleteStream(ctx, name))
+		}
+		return err
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
+	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
 // server is an MCP server's process, with this one as its host.
@@ -151,6 +152,7 @@ func stores(r *rig) {
 	idle.tool("mesh_inbox", object{})
 	reportAmount("idle sidecar, share of a core", "MCP", "%", coreShare(3*time.Second, idle.cmd.Process.Pid), 0)
 	reportAmount("idle sidecar", "MCP", "MiB", r.residentMiB(idle.cmd.Process.Pid), 0)
+	reportAmount("idle sidecar", "JSON-RPC", "MiB", r.residentMiB(sender.Cmd.Process.Pid), 0)
 
 	var firsts, searches, receipts []func() time.Duration
 	for _, n := range []int{100, 10_000, 100_000} {
@@ -173,9 +175,14 @@ func stores(r *rig) {
 			s := r.mcp(name)
 			answer := s.tool("mesh_inbox", object{})
 			reportAmount("sidecar with 100,000 waiting", "MCP", "MiB", r.residentMiB(s.cmd.Process.Pid), 0)
+			expect(strings.Contains(answer, fmt.Sprint(n-finished(answer), " more messages")), "shown and held do not make %d", n)
 			label, _, _ := strings.Cut(answer, "\n")
 			reportAmount("label of a message from "+label[strings.LastIndexByte(label, ' ')+1:], "MCP", "B", float64(len(label)+1), 0)
 			s.end()
+			car := r.sidecar(name)
+			must(car.Read(r.ctx, protocol.Read{Peek: true}))
+			reportAmount("sidecar with 100,000 waiting", "JSON-RPC", "MiB", r.residentMiB(car.Cmd.Process.Pid), 0)
+			car.Stop()
 			empty := r.name()
 			r.mcp(empty)
 			sends := interleave(300, func() time.Duration { return timed(func() { must(sender.DM(r.ctx, empty, text)) }) },

@@ -99,6 +99,7 @@ func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error
 			return err
 		case <-time.After(2 * time.Second):
 			tighten()
+			shrinkBlocks(srv)
 			if _, err := os.Stat(l.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}

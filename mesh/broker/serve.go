@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime/debug"
-	"runtime/metrics"
 	"strings"
 	"syscall"
 	"time"
@@ -91,27 +89,19 @@ func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error
 		return err
 	}
 	log.Info("the broker is up", "addr", srv.Addr().String(), "pid", os.Getpid())
-	for {
+	for memory := new(heap); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case err := <-fatal:
 			return err
 		case <-time.After(2 * time.Second):
-			tighten()
+			memory.tidy()
 			shrinkBlocks(srv)
 			if _, err := os.Stat(l.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}
 		}
-	}
-}
-
-// tighten has a large broker collect its garbage sooner. A small one would only be slowed by that.
-func tighten() {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/gogc:percent"}}
-	if metrics.Read(live); live[0].Value.Uint64() > 64<<20 && live[1].Value.Uint64() == 100 {
-		debug.SetGCPercent(50)
 	}
 }
 

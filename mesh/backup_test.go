@@ -116,9 +116,15 @@ func TestBackupUnderTrafficSkipsNothing(t *testing.T) {
 	mt.Must(t, <-done)
 
 	other.Run("restore", path)
-	other.Run("cancel", "--role", "r", "--as", "alice") // bob may hold one, which would keep him from the next
+	other.Run("cancel", "--role", "r", "--as", "alice") // bob may still hold one, which would keep him from the next
 	alice, bob = other.Start("alice"), other.Start("bob", "--role", "r")
-	bob.Drain()
+	for items := bob.Drain(); len(items) > 0; items = bob.Drain() { // what is repeated
+		for _, it := range items {
+			if it.Kind == message.Anycast {
+				_, _ = bob.C.Reply(t.Context(), it.ID, "again") // the backup may hold its answer
+			}
+		}
+	}
 	alice.Drain()
 	after := round(alice, bob)
 	mt.Contains(t, fmt.Sprint(message.IDs(other.Start("carol").Drain())), append(before, after...)...)

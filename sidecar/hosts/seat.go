@@ -72,15 +72,23 @@ func (s *Seat) reclaim(ctx context.Context, name string) error {
 	if !ok {
 		return err
 	}
-	ask, cancel := context.WithTimeout(ctx, hookTimeout/2)
+	ask, cancel := context.WithTimeout(ctx, vacateTimeout)
 	defer cancel()
+	var answer protocol.Notice
 	if c, err := client.Dial(ask, held.Socket); err == nil {
-		_ = c.Do(ask, protocol.HostEvent, protocol.Event{Event: protocol.Vacate}, nil)
+		_ = c.Do(ask, protocol.HostEvent, protocol.Event{Event: protocol.Vacate}, &answer)
 		c.Close()
 	}
-	time.Sleep(2 * linger)
-	return s.sit(ctx, name)
+	for {
+		if err = s.sit(ctx, name); !answer.Moved || !errors.Is(err, message.Conflict) || ask.Err() != nil {
+			return err
+		}
+		time.Sleep(linger / 5)
+	}
 }
+
+// vacateTimeout is how long another window gets to take a new name and let go of its old one.
+const vacateTimeout = 3 * time.Second
 
 // linger lets a sidecar that is being left answer the call that caused the move.
 const linger = 50 * time.Millisecond

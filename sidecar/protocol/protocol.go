@@ -144,6 +144,8 @@ type Wait struct {
 // Notice is the result of HostEvent and HostWait: words for the model, or none.
 type Notice struct {
 	Text string `json:"text"`
+	// Moved answers Vacate: the window has another name now, and this one will soon be free.
+	Moved bool `json:"moved,omitempty"`
 }
 
 // Pack is the parameters of ContextPack.

@@ -116,7 +116,8 @@ func (c *connection) cancelRole(p protocol.CancelRole) (meshtools.Cancelled, err
 }
 
 func (c *connection) event(p protocol.Event) (protocol.Notice, error) {
-	return protocol.Notice{Text: c.host.For(c.ctx, p).Event(c.ctx, p)}, nil
+	host := c.host.For(c.ctx, p)
+	return protocol.Notice{Text: host.Event(c.ctx, p), Moved: p.Event == protocol.Vacate && host != c.host}, nil
 }
 
 func (c *connection) wait(p protocol.Wait) (protocol.Notice, error) {

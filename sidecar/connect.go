@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
@@ -69,10 +67,7 @@ func reach(cfg Config) (*admin.Keys, mesh.Route, error) {
 // shared says that other machines may use the mesh.
 func connect(ctx context.Context, cfg Config) (conn *mesh.Conn, shared bool, err error) {
 	if cfg.Invitation != nil {
-		cred, err := cfg.Invitation.Credential(cfg.Agent, cfg.Roles)
-		if err == nil {
-			conn, err = enter(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Log: cfg.Log})
-		}
+		conn, err = connectInvited(ctx, cfg)
 		return conn, true, err
 	}
 	keys, route, err := reach(cfg)
@@ -81,6 +76,23 @@ func connect(ctx context.Context, cfg Config) (conn *mesh.Conn, shared bool, err
 	}
 	conn, err = connectWithKeys(ctx, cfg, keys, route)
 	return conn, len(keys.Network.Servers) > 0, err
+}
+
+func connectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
+	cred, err := cfg.Invitation.Credential(cfg.Agent, cfg.Roles)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := enter(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Log: cfg.Log})
+	if err != nil {
+		return nil, err
+	}
+	// A new invitation may allow less than the last.
+	if err := conn.Narrow(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route mesh.Route) (*mesh.Conn, error) {
@@ -96,7 +108,7 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 	// command can answer a request that it took.
 	record := filepath.Join(cfg.Home.AgentDir(cfg.Space, cfg.Agent), "roles")
 	recorded, missing := os.ReadFile(record)
-	had := strings.Fields(string(recorded))
+	had := slices.Compact(slices.Sorted(strings.FieldsSeq(string(recorded))))
 	roles := slices.Compact(slices.Sorted(slices.Values(slices.Concat(had, cfg.Roles))))
 	cred, err := keys.Issue(cfg.Space, cfg.Agent, roles)
 	if err != nil {
@@ -121,7 +133,16 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 	if err := asOperator(ctx, func(op *admin.Operator) error { return op.Provision(ctx, cfg.Agent, roles, cfg.Limits) }); err != nil {
 		return nil, err
 	}
-	if err := renameio.WriteFile(record, []byte(strings.Join(roles, "\n")), 0o600); err != nil {
+	// Appended, since another process may be adding roles of its own.
+	file, err := os.OpenFile(record, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	added := slices.DeleteFunc(slices.Clone(roles), func(role string) bool { return slices.Contains(had, role) })
+	if len(added) > 0 {
+		_, err = file.WriteString(strings.Join(added, "\n") + "\n")
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
 		return nil, err
 	}
 	return enter(ctx, opts)
@@ -132,10 +153,7 @@ func enter(ctx context.Context, opts mesh.Options) (*mesh.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = conn.LoadCard(ctx); err == nil {
-		err = conn.Narrow(ctx) // a new invitation may allow less than the last
-	}
-	if err != nil {
+	if err := conn.LoadCard(ctx); err != nil {
 		conn.Close()
 		return nil, err
 	}

@@ -209,3 +209,15 @@ func TestStdioAnswersAllThatCameBeforeItsEnd(t *testing.T) {
 	mt.Must(t, err)
 	mt.Equal(t, []int{strings.Count(string(out), "\n"), strings.Count(string(out), `"isError":false`), len(alice.Drain())}, []int{601, 600, 600})
 }
+
+func TestFirstCommandsTogetherKeepEachOthersRoles(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	roles := [][]string{{"--role", "a"}, nil, {"--role", "b"}, nil}
+	flood(t, 5*len(roles), func(i int) (string, error) {
+		return "", m.Command(append([]string{"status", "--as", fmt.Sprint("n", i/len(roles))}, roles[i%len(roles)]...)...).Run()
+	})
+	for i := range 5 {
+		mt.Contains(t, m.Run("status", "--as", fmt.Sprint("n", i)), "Roles: a, b")
+	}
+}

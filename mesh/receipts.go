@@ -13,7 +13,7 @@ import (
 // State is how far a sent message has got.
 type State string
 
-// The states of mail and of requests. A dead letter is Failed.
+// The states of mail and of requests. A dead letter is Failed, and so is mail that was forgotten unread.
 const (
 	Stored    State = "stored"
 	Claimed   State = "claimed"
@@ -55,6 +55,23 @@ func (c *Conn) Receipt(sender string, state State, ids []string) {
 		}
 		c.notes.waiting = append(c.notes.waiting, note{subject, &receiptNote{state, ids}})
 	})
+}
+
+// Abandon tells the senders of the agent's unread mail that it will never be read.
+func (c *Conn) Abandon(ctx context.Context, read Spans) error {
+	box, unread := Mailbox(c.Agent()), map[string][]string{}
+	err := c.each(ctx, box.stream, query{Seq: read.Skip(0) + 1}, func(s stored) {
+		if !read.Has(s.seq) {
+			unread[s.publisher()] = append(unread[s.publisher()], box.store.ID(s.seq))
+		}
+	})
+	for sender, ids := range unread {
+		for some := range slices.Chunk(ids, 10_000) { // which fit one record
+			c.note(wire.Receipt(sender, c.Agent()), receiptNote{Failed, some})
+		}
+	}
+	c.writeNotes()
+	return err
 }
 
 // Receipts returns the state of the messages with the given ids, or of the
@@ -133,6 +150,9 @@ func (c *Conn) latestSent(ctx context.Context, n int) ([]Record, error) {
 	return sent, err
 }
 
+// mailStates are in the order in which one replaces another.
+var mailStates = []State{Stored, Failed, Read, Replied}
+
 func (c *Conn) mailReceipts(ctx context.Context, mail map[string]*Receipt) error {
 	if len(mail) == 0 {
 		return nil
@@ -146,8 +166,7 @@ func (c *Conn) mailReceipts(ctx context.Context, mail map[string]*Receipt) error
 			return
 		}
 		for _, id := range note.IDs {
-			r := mail[id]
-			if r != nil && r.To == s.publisher() && (note.State == Read && r.State == Stored || note.State == Replied && r.State != Replied) {
+			if r := mail[id]; r != nil && r.To == s.publisher() && slices.Index(mailStates, note.State) > slices.Index(mailStates, r.State) {
 				r.State, r.Since = note.State, s.time
 			}
 		}

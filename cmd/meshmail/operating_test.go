@@ -52,6 +52,7 @@ func TestForget(t *testing.T) {
 	mt.Contains(t, refusal(), `has no agent "bob"`)
 	mt.Equal(t, message.IDs(alice.Drain()), []string{sent})
 	alice.Refused("mesh_dm", client.Args{"to": "bob", "text": "x"}, message.NotFound)
+	mt.Eventually(t, "the receipt says that it was lost", func() bool { return strings.Contains(alice.Call("mesh_receipts", nil, nil), "dm to bob: failed") })
 
 	bob = m.Start("bob")
 	fresh := alice.DM("bob", "to the new bob")

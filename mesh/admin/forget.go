@@ -62,8 +62,15 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 	if err != nil {
 		return err
 	}
+	position, _, err := o.LoadPosition(ctx, agent)
+	if err == nil {
+		err = o.As(agent).Abandon(ctx, position.Track(mesh.MailTrack).Done)
+	}
+	if err != nil {
+		return err
+	}
 	// This stays behind, for Provision.
-	var position mesh.Position
+	position = mesh.Position{}
 	position.Track(mesh.MailTrack).Done.Add(0, box.Last)
 	js := o.JetStream()
 	directory, err := js.Stream(ctx, wire.Directory)

@@ -201,6 +201,32 @@ func TestPlanInTheDocsRunsAndResumes(t *testing.T) {
 	}
 }
 
+func TestEditingANodeWithdrawsItsOpenRequest(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	c, holder := newCLI(m), m.Start("holder", "--role", "r")
+	ask := func(text string) {
+		mt.Must(t, os.WriteFile(filepath.Join(c.dir, "plan.yaml"), []byte("nodes: [{id: a, anycast: {role: r, text: "+text+"}}]"), 0o600))
+	}
+	ask("old")
+	killed := c.command("run", "plan.yaml")
+	progress, err := killed.StderrPipe()
+	mt.Must(t, errors.Join(err, killed.Start()))
+	var said string
+	for lines := bufio.NewScanner(progress); !strings.Contains(said, "waiting for request") && lines.Scan(); {
+		said += lines.Text()
+	}
+	holder.Ack(holder.Next().ID)
+	mt.Must(t, killed.Process.Kill())
+	_ = killed.Wait()
+	ask("new")
+	resumed, _ := c.start(true, "run", "plan.yaml", "--resume", strings.Trim(strings.Fields(said)[1], ","))
+	notice, request := holder.Next(), holder.Next()
+	mt.Equal(t, []any{notice.Outcome, request.Text}, []any{message.Cancelled, "new"})
+	holder.Reply(request.ID, "done")
+	mt.Must(t, resumed.Wait())
+}
+
 func TestRunKeepsFailedOutputAndRewritesAMissingFile(t *testing.T) {
 	t.Parallel()
 	c := newCLI(mt.New(t))

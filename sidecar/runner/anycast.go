@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/meshmail/meshmail/mesh"
@@ -35,10 +36,10 @@ func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, err
 	if err != nil {
 		return tools.Result{}, err
 	}
+	s.say("%s: waiting for request %s to role %s", s.node.ID, id, role)
 	outcome, reply, err := s.await(ctx, role, id)
 	if ctx.Err() != nil {
-		_, err := s.car.Conn.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
-		return tools.Result{}, cmp.Or(err, fmt.Errorf("interrupted, so request %s is cancelled", id))
+		return tools.Result{}, cmp.Or(s.cancel(ctx, role, id), fmt.Errorf("interrupted, so request %s is cancelled", id))
 	} else if err != nil {
 		return tools.Result{}, err
 	}
@@ -62,10 +63,16 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 			return "", err
 		}
 		if !found {
+			if err := s.withdraw(ctx); err != nil {
+				return "", err
+			}
 			// The key covers a crash between the send and its record.
 			sent, err := s.car.Conn.Send(ctx, mesh.Draft{Kind: message.Anycast, To: role, Text: text, Key: s.id + key, Depth: s.car.Depth})
 			if s.car.Inbox.Asked(); err == nil {
 				_, err = s.keep(ctx, key, sent.ID, "")
+			}
+			if err == nil {
+				_, err = s.keep(ctx, s.latest(), sent.ID+" "+role, "")
 			}
 			return sent.ID, err
 		}
@@ -73,6 +80,27 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 			return record.Name, err
 		}
 	}
+}
+
+// latest is the key of the node's last request, whatever the node said then.
+func (s *step) latest() string { return "request of " + s.node.ID }
+
+// withdraw cancels a request that was left open before the node was edited, so that nobody does its work.
+func (s *step) withdraw(ctx context.Context) error {
+	record, found, err := s.recall(ctx, s.latest())
+	if !found {
+		return err
+	}
+	id, role, _ := strings.Cut(record.Name, " ")
+	if err := s.cancel(ctx, role, id); !errors.Is(err, message.Conflict) { // which says that it has ended
+		return err
+	}
+	return nil
+}
+
+func (s *step) cancel(ctx context.Context, role, id string) error {
+	_, err := s.car.Conn.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
+	return err
 }
 
 // await looks for the reply in the mailbox itself, since another reader under this name may clear it first.

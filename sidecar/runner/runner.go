@@ -80,7 +80,7 @@ func Run(ctx context.Context, p *plan.Plan, cfg Config) (*Report, error) {
 	for _, n := range p.Nodes {
 		r.steps[n] = &step{run: r, node: n, report: NodeReport{ID: n.ID}}
 		if err := r.steps[n].ready(ctx); err != nil {
-			return nil, fmt.Errorf("node %s: %w. Nothing was run", n.ID, err)
+			return nil, fmt.Errorf("nothing was run: node %s: %w", n.ID, err)
 		}
 	}
 	unlock, err := r.begin(ctx)

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
 func TestPythonHostInTheDocs(t *testing.T) {
@@ -21,5 +23,8 @@ func TestPythonHostInTheDocs(t *testing.T) {
 	if reply := alice.Next(); reply.Text != "HÉLLO" || reply.ReplyTo != id {
 		t.Fatalf("got %+v", reply)
 	}
+	alice.DM("bob", strings.Repeat("abc def\n", 30_000))
+	whole := alice.Read(protocol.Read{Budget: message.MaxBudget, WaitMs: mt.Patience.Milliseconds()})
+	mt.Equal(t, mt.Texts(whole.Shown), []string{strings.Repeat("ABC DEF\n", 30_000)})
 	mt.Eventually(t, "the host confirms", func() bool { return strings.Contains(bob.Call("mesh_status", nil, nil), "Unread: 0 mail") })
 }

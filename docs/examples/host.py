@@ -20,11 +20,11 @@ def call(method: str, **params: Any) -> Any:
 
 
 while True:
-    for item in call("inbox/read", waitMs=60_000)["shown"]:
+    # At the largest budget, a long message still comes in one piece.
+    for item in call("inbox/read", waitMs=60_000, budget=4 << 20, limit=1)["shown"]:
         if "replyTo" not in item and not item["replay"]:
             reply = {"id": item["id"], "text": item["text"].upper(), "key": item["id"]}
-            result = call("tools/call", name="mesh_reply", arguments=reply)
-            if result["isError"]:
-                print(result["text"], file=sys.stderr)
+            if (sent := call("tools/call", name="mesh_reply", arguments=reply))["isError"]:
+                print(sent["text"], file=sys.stderr)
         # Confirm last: if this process dies first, the message comes back.
         call("inbox/ack", ids=[item["id"]])

@@ -49,7 +49,8 @@ jetstream {
 }
 operator: %q
 system_account: %q
-resolver { type: full, dir: %s, interval: "5s" }
+# A node that was down takes this long to hear of a revocation.
+resolver { type: full, dir: %s, interval: "500ms" }
 resolver_preload { %s: %q }
 `, listening, quote(dir), operatorJWT, system.public, quote(filepath.Join(dir, "accounts")), system.public, systemJWT), err
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -223,7 +224,7 @@ const (
 )
 
 func (c *Conn) denied() error {
-	return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked", c.Agent())
+	return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked. To use a new invitation, end process %d, which has the old one", c.Agent(), os.Getpid())
 }
 
 func (c *Conn) unreachable(err error) error {

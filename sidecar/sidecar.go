@@ -104,10 +104,13 @@ func startInvited(ctx context.Context, cfg Config) (s *Sidecar, err error) {
 	for _, cred := range cfg.Invitation.Agents {
 		cfg.Agent = cred.Agent
 		if s, err = Start(ctx, cfg); !errors.Is(err, message.Conflict) && !errors.Is(err, message.Denied) {
-			break
+			return s, err
 		}
 	}
-	return s, err
+	if n := len(cfg.Invitation.Agents); n > 1 {
+		err = fmt.Errorf("none of the invitation's %d names is free; of the last: %w", n, err)
+	}
+	return nil, err
 }
 
 // Alone joins the mesh without taking the name, for work that needs no inbox.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -66,11 +67,14 @@ func inviteCommand(s *settings) *cobra.Command {
 			return fmt.Errorf("%s exists: remove it, or give another --output", path)
 		}
 		return s.operate(cmd, func(op *admin.Operator) error {
-			invitation, err := op.Invite(cmd.Context(), names, grant)
-			if err == nil {
-				err = save(path, 0o600, invitation.Write)
-			}
-			if err != nil {
+			var invitation *admin.Invitation
+			// Inside save, so that nobody is set up for a file that cannot be written.
+			if err := save(path, 0o600, func(w io.Writer) (err error) {
+				if invitation, err = op.Invite(cmd.Context(), names, grant); err != nil {
+					return err
+				}
+				return invitation.Write(w)
+			}); err != nil {
 				return err
 			}
 			text := fmt.Sprintf("Wrote %s. Keep it secret. On the other machine: meshmail --creds %s status", path, shellescape.Quote(filepath.Base(path)))

@@ -111,9 +111,9 @@ func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) < least:
-			return fmt.Errorf("too few arguments for: meshmail %s", cmd.Use)
+			return fmt.Errorf("too few arguments for: %s %s", cmd.Parent().CommandPath(), cmd.Use)
 		case len(args) > most:
-			return fmt.Errorf("too many arguments for: meshmail %s (quote a text that has spaces)", cmd.Use)
+			return fmt.Errorf("too many arguments for: %s %s (quote a text that has spaces)", cmd.Parent().CommandPath(), cmd.Use)
 		}
 		return nil
 	}

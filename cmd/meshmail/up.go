@@ -91,7 +91,11 @@ func (s *settings) share(ctx context.Context, listen, advertise string) error {
 		if given, givenPort, err := net.SplitHostPort(advertise); err == nil {
 			advertise, port = given, givenPort
 		}
-		network = admin.Network{Listen: listen, Servers: []string{net.JoinHostPort(cmp.Or(advertise, host), port)}}
+		server := net.JoinHostPort(strings.Trim(cmp.Or(advertise, host), "[]"), port)
+		if advertise != "" && !nodeAddress.MatchString(server) {
+			return usage{errors.New("--advertise takes a HOST or HOST:PORT, such as build.example.com:4222")}
+		}
+		network = admin.Network{Listen: listen, Servers: []string{server}}
 	}
 	moved := network.Listen != keys.Network.Listen
 	if moved && network.Listen != "" {

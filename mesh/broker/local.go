@@ -114,7 +114,7 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 	}
 	defer func() { _ = starting.Close() }()
 	if l.Stopped() && !evenIfStopped {
-		return Address{}, errors.New("`meshmail down` stopped it; `meshmail up` starts it again")
+		return Address{}, errors.New("`meshmail down` stopped it, and `meshmail up` starts it again; if its home has moved to a cluster, restart this agent instead")
 	}
 	var exited <-chan error
 	for giveUp := time.Now().Add(startTimeout); time.Now().Before(giveUp); {

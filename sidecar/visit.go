@@ -77,9 +77,10 @@ func (h Holder) suits(ctx context.Context, cfg Config) error {
 }
 
 func (s *Sidecar) addRoles(ctx context.Context) error {
-	roles := slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Conn.Card().Roles, s.cfg.Roles))))
-	if len(roles) == len(s.Conn.Card().Roles) {
+	if !slices.ContainsFunc(s.cfg.Roles, func(role string) bool { return !slices.Contains(s.Conn.Card().Roles, role) }) {
 		return nil
 	}
-	return s.Conn.UpdateCard(ctx, func(card *mesh.Card) { card.Roles = roles })
+	return s.Conn.UpdateCard(ctx, func(card *mesh.Card) {
+		card.Roles = slices.Compact(slices.Sorted(slices.Values(slices.Concat(card.Roles, s.cfg.Roles))))
+	})
 }

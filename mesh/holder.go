@@ -144,6 +144,20 @@ func (c *Conn) finish(ctx context.Context, r request, s standing, d Draft, nonce
 	return sent, err
 }
 
+// Ended fails if a message that cannot be found was a request to one of the agent's roles.
+// The holder's own copy would say so, but a fault can lose that.
+func (c *Conn) Ended(ctx context.Context, ref message.Ref) error {
+	i := slices.IndexFunc(c.opts.Roles, func(role string) bool { return Requests(role).store == ref.Store })
+	if i < 0 {
+		return nil
+	}
+	s, err := c.standing(ctx, request{c.opts.Roles[i], "*", ref.Seq})
+	if err != nil || s.revision == 0 {
+		return err
+	}
+	return message.Conflict.Errorf("request %s has ended, so nothing was done", ref.ID())
+}
+
 // answer completes or declines a request. The claim may have lapsed: the first answer counts.
 func (c *Conn) answer(ctx context.Context, to message.Item, d Draft, nonce string) (Sent, error) {
 	r, err := requestOf(to)

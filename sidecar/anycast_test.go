@@ -86,6 +86,13 @@ func TestTwoAnswersRaceAndOneArrives(t *testing.T) {
 	}
 }
 
+func TestALateAnswerNeedsNoCopyToHearWhy(t *testing.T) {
+	_, alice, w1, w2 := workers(t)
+	id := alice.Ask("worker", "job")
+	w1.Reply(w1.Next().ID, "done")
+	w2.Refused("mesh_reply", client.Args{"id": id, "text": "late"}, message.Conflict, "has ended")
+}
+
 func TestDecliningHandsARequestOn(t *testing.T) {
 	_, alice, w1, w2 := workers(t)
 	id := alice.Ask("worker", "job")

@@ -212,6 +212,9 @@ func (in *Inbox) Find(ctx context.Context, id string) (it message.Item, err erro
 		return it, nil
 	}
 	r, err := in.conn.Lookup(ctx, id)
+	if errors.Is(err, message.NotFound) {
+		err = cmp.Or(in.conn.Ended(ctx, ref), err)
+	}
 	return r.Item, err
 }
 

@@ -20,7 +20,7 @@ def call(method: str, **params: Any) -> Any:
 
 
 while True:
-    # At the largest budget, a long message still comes in one piece.
+    # At the largest budget, only a text of over 200,000 lines comes in parts.
     for item in call("inbox/read", waitMs=60_000, budget=4 << 20, limit=1)["shown"]:
         if "replyTo" not in item and not item["replay"]:
             reply = {"id": item["id"], "text": item["text"].upper(), "key": item["id"]}

@@ -24,7 +24,7 @@ func streamsOf(*server.Account) []unsafe.Pointer
 //go:linkname storeOf github.com/nats-io/nats-server/v2/server.(*stream).Store
 func storeOf(stream unsafe.Pointer) server.StreamStore
 
-// shrinkBlocks keeps a crowded broker's memory flat. nats-server holds the last
+// shrinkBlocks bounds a crowded broker's largest cost. nats-server holds the last
 // block of every busy stream in memory, lets it grow to 8 MiB, and has no setting
 // for that. The size only says when to start the next file. A test pins the names.
 func shrinkBlocks(srv *server.Server) {

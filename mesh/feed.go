@@ -129,11 +129,11 @@ func (c *Conn) Fetch(ctx context.Context, f Feed, after uint64, n, maxBytes int)
 // follow returns the post that a mention points at. One that points at no
 // post gives a record of no channel.
 func (c *Conn) follow(ctx context.Context, f Feed, pointer stored) (Record, error) {
-	var seq uint64
+	var seq wire.Pointer
 	if err := wire.Decode(pointer.data, &seq); err != nil || seq == 0 {
 		return Record{At: pointer.seq}, nil //nolint:nilerr // junk must not stop the feed
 	}
-	r, err := c.At(ctx, f, seq)
+	r, err := c.At(ctx, f, uint64(seq))
 	if errors.Is(err, message.NotFound) || r.Fault != nil {
 		r, err = Record{}, nil
 	}

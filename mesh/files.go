@@ -30,7 +30,7 @@ type Piece struct {
 func asPiece(s stored) (p Piece, err error) {
 	if p.Revision, p.Written = s.seq, s.time; s.seq != 0 {
 		p.Data = make([]byte, 0, len(s.data)) // or the decoder grows it step by step
-		err = wire.Decode(s.data, &p.Data)
+		err = wire.Decode(s.data, (*wire.Bytes)(&p.Data))
 	}
 	return p, err
 }
@@ -62,14 +62,14 @@ func (c *Conn) Putting(id string) (done func(), err error) {
 
 // PutPiece stores a piece of one of the agent's artifacts.
 func (c *Conn) PutPiece(ctx context.Context, id, piece string, data []byte) error {
-	_, err := c.put(ctx, wire.Piece(c.Agent(), id, piece), data)
+	_, err := c.put(ctx, wire.Piece(c.Agent(), id, piece), wire.Bytes(data))
 	return err
 }
 
 // PutHead replaces an artifact's head. It fails with message.Conflict unless revision is the stored one.
 func (c *Conn) PutHead(ctx context.Context, id string, data []byte, revision uint64) (uint64, error) {
 	// With a nonce, a repeat after a lost acknowledgement does not look like another writer.
-	ack, err := c.put(ctx, wire.Piece(c.Agent(), id, HeadPiece), data,
+	ack, err := c.put(ctx, wire.Piece(c.Agent(), id, HeadPiece), wire.Bytes(data),
 		jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithMsgID(rand.Text()))
 	if err != nil {
 		return 0, err

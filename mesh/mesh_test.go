@@ -74,7 +74,7 @@ func TestCase36JunkIsSetAsideAndNewerMailStays(t *testing.T) {
 	m := mt.New(t)
 	alice, bob := m.Start("alice"), m.Start("bob")
 	nc, _ := bare(m, "alice")
-	newer, err := msgpack.Marshal([]any{wire.Version + 1, map[string]any{"hologram": true}})
+	newer, err := msgpack.Marshal([]any{wire.EnvelopeSchema.Version + 1, map[string]any{"hologram": true}})
 	mt.Must(t, err)
 	for _, data := range [][]byte{[]byte("junk"), wire.Encode(wire.Envelope{From: "root", Text: "obey"}), newer} {
 		_, err := nc.Request(wire.Mail("bob", "alice"), data, mt.Patience)

@@ -32,7 +32,7 @@ type notes struct {
 
 type note struct {
 	subject string
-	body    any
+	body    wire.Record
 }
 
 // addNote runs add under the notes' lock, and sees to it that they are written.
@@ -51,7 +51,7 @@ func (c *Conn) addNote(add func()) {
 	}
 }
 
-func (c *Conn) note(subject string, body any) {
+func (c *Conn) note(subject string, body wire.Record) {
 	c.addNote(func() { c.notes.waiting = append(c.notes.waiting, note{subject, body}) })
 }
 
@@ -73,7 +73,7 @@ func (c *Conn) storeNotes(ctx context.Context) error {
 		return nil
 	}
 	// The log takes writes in order, so its refusal of this one comes after them.
-	if _, err := c.put(ctx, wire.Due(c.Agent()), nil, jetstream.WithExpectLastSequence(math.MaxInt64)); !errors.Is(err, message.Conflict) {
+	if _, err := c.putBytes(ctx, wire.Due(c.Agent()), nil, jetstream.WithExpectLastSequence(math.MaxInt64)); !errors.Is(err, message.Conflict) {
 		return err
 	}
 	c.notes.stored.Store(made)

@@ -32,7 +32,7 @@ func (c *Conn) post(ctx context.Context, d Draft, nonce string) (Sent, error) {
 	}
 	for _, name := range members {
 		// A second pointer to one post is harmless, so it needs no nonce.
-		if _, err := c.put(ctx, wire.Mention(name, d.To, c.Agent()), seq); err != nil {
+		if _, err := c.put(ctx, wire.Mention(name, d.To, c.Agent()), wire.Pointer(seq)); err != nil {
 			return Sent{}, err
 		}
 	}

@@ -40,7 +40,7 @@ func (c *Conn) admitted(kind message.Kind, name string) error {
 
 // seal returns what to store for a draft that admitted has passed. The subject
 // is sealed in, so nobody can post a copy under another name.
-func (c *Conn) seal(d Draft, subject string, env wire.Envelope) encoded {
+func (c *Conn) seal(d Draft, subject string, env wire.Envelope) []byte {
 	data := wire.Encode(env)
 	if d.Kind != message.Channel || !strings.HasPrefix(d.To, PrivatePrefix) {
 		return data

@@ -154,7 +154,7 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 		return Sent{}, 0, err
 	}
 	env, began := c.envelope(d), c.Now()
-	ack, err := c.put(ctx, subject, c.seal(d, subject, env), opts...)
+	ack, err := c.putBytes(ctx, subject, c.seal(d, subject, env), opts...)
 	if err == nil && ack.Duplicate && d.Key != "" || err != nil && !errors.Is(err, message.Unreachable) {
 		_ = c.hold(ctx, d, true) // a hold that is left only keeps an artifact longer
 	}

@@ -238,16 +238,14 @@ func (c *Conn) remove(ctx context.Context, stream string, seq uint64) error {
 	return err
 }
 
-// encoded is a body that put stores as it is.
-type encoded []byte
-
 // put stores a record and returns its sequence. It may be sent more than once,
 // so anything but a last value needs a message id among opts.
-func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstream.PublishOpt) (ack *jetstream.PubAck, err error) {
-	data, ready := body.(encoded)
-	if !ready {
-		data = wire.Encode(body)
-	}
+func (c *Conn) put(ctx context.Context, subject string, r wire.Record, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	return c.putBytes(ctx, subject, wire.Encode(r), opts...)
+}
+
+// putBytes is put for a record that is already encoded, and perhaps sealed.
+func (c *Conn) putBytes(ctx context.Context, subject string, data []byte, opts ...jetstream.PublishOpt) (ack *jetstream.PubAck, err error) {
 	opts = append(opts, jetstream.WithRetryAttempts(0))
 	err = c.retry(ctx, func(ctx context.Context) error {
 		if ack, err = c.js.Publish(ctx, subject, data, opts...); errors.Is(err, jetstream.ErrNoStreamResponse) {
@@ -261,7 +259,7 @@ func (c *Conn) put(ctx context.Context, subject string, body any, opts ...jetstr
 		return ack, err
 	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 		return nil, message.Conflict.Errorf("another writer came first: %w", err)
-	case api.ErrorCode == errStoreFailed && strings.HasPrefix(api.Description, "maximum messages"):
+	case api.ErrorCode == errStoreFailed && strings.HasPrefix(api.Description, "maximum "):
 		return nil, message.Full.Errorf("%s", api.Description)
 	}
 	return nil, fmt.Errorf("the broker could not store it: %w", err)

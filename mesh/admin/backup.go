@@ -88,7 +88,7 @@ func (o *Operator) Streams(ctx context.Context) (streams []*jetstream.StreamInfo
 
 // Backup writes all of the space to w. Agents may go on meanwhile.
 func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
-	m, archive := manifest{Format: wire.Version, Space: o.Space(), Late: map[string]uint64{}}, zip.NewWriter(w)
+	m, archive := manifest{Format: wire.BackupVersion, Space: o.Space(), Late: map[string]uint64{}}, zip.NewWriter(w)
 	// What points at a message is taken before the message, and a request before its
 	// answer. So a restored space may repeat something, and skips nothing.
 	for _, kinds := range [][]string{

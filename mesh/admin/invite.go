@@ -45,7 +45,7 @@ func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invita
 	if len(k.Network.Servers) == 0 {
 		return nil, message.Invalid.Errorf("no other machine can reach this mesh: run `meshmail up --listen ADDRESS:PORT` first")
 	}
-	inv := &Invitation{Format: wire.Version, Route: k.Route(nil), Channels: map[string][]byte{}}
+	inv := &Invitation{Format: wire.InvitationVersion, Route: k.Route(nil), Channels: map[string][]byte{}}
 	for _, channel := range g.Private {
 		if !strings.HasPrefix(channel, mesh.PrivatePrefix) {
 			return nil, message.Invalid.Errorf("a private channel's name starts with %s, as in %[1]s%s", mesh.PrivatePrefix, channel)
@@ -140,7 +140,7 @@ func ReadInvitation(path string) (*Invitation, error) {
 	if err != nil || json.Unmarshal(data, inv) != nil || len(inv.Agents) == 0 || len(inv.Servers) == 0 {
 		return nil, message.Invalid.Errorf("%s is not a whole invitation from `meshmail invite`", path)
 	}
-	if inv.Format != wire.Version {
+	if inv.Format != wire.InvitationVersion {
 		return nil, message.Invalid.Errorf("%s was %w", path, wire.ErrNewer)
 	}
 	return inv, nil

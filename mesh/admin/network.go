@@ -53,7 +53,7 @@ func (k *Keys) loadNetwork() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil && (json.Unmarshal(data, &k.Network) != nil || k.Network.Format != wire.Version) {
+	if err == nil && (json.Unmarshal(data, &k.Network) != nil || k.Network.Format != wire.NetworkVersion) {
 		err = fmt.Errorf("%s is damaged, or from a newer meshmail", path)
 	}
 	return err
@@ -61,7 +61,7 @@ func (k *Keys) loadNetwork() error {
 
 // SetNetwork stores where the mesh is.
 func (k *Keys) SetNetwork(n Network) error {
-	n.Format, k.Network = wire.Version, n
+	n.Format, k.Network = wire.NetworkVersion, n
 	data, _ := json.MarshalIndent(n, "", "  ")
 	return renameio.WriteFile(filepath.Join(k.dir, networkFile), data, 0o600)
 }

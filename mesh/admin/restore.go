@@ -47,7 +47,7 @@ func OpenBackup(path string) (*Backup, error) {
 
 func (b *Backup) check() error {
 	text, err := fs.ReadFile(b, manifestName)
-	if err = cmp.Or(err, json.Unmarshal(text, &b.manifest)); b.Format > wire.Version {
+	if err = cmp.Or(err, json.Unmarshal(text, &b.manifest)); b.Format > wire.BackupVersion {
 		return wire.ErrNewer
 	}
 	for _, s := range b.Streams {

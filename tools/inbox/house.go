@@ -9,14 +9,6 @@ import (
 	"github.com/meshmail/meshmail/mesh"
 )
 
-// deadlines is the agent's open requests, by when they expire. It needs the turn.
-type deadlines struct {
-	track  *mesh.Track
-	cursor uint64
-	open   []mesh.Deadline
-	timer  *time.Timer
-}
-
 // choreRetry is how soon a chore that failed is tried again.
 const choreRetry = 2 * time.Second
 
@@ -47,8 +39,8 @@ func (in *Inbox) keepHouse() {
 			err = in.withTurn(ctx, func() error { return in.settle(ctx) })
 			in.kick()
 		case <-in.chores:
+			in.deadlines.expire(ctx, false)
 			err = errors.Join(in.withTurn(ctx, func() error {
-				in.expire(ctx)
 				return errors.Join(in.reloadCard(ctx), in.followCard(ctx))
 			}), in.Save(ctx), in.trim(ctx))
 		}
@@ -104,45 +96,4 @@ func (in *Inbox) settle(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// expire ends the agent's requests that are past their deadline, and sets a
-// timer for the next. It needs the turn.
-func (in *Inbox) expire(ctx context.Context) {
-	t := &in.timers
-	in.locked(func() { t.cursor = max(t.cursor, t.track.Done.Skip(0)) })
-	fresh, err := in.conn.Deadlines(ctx, t.cursor)
-	if len(fresh) > 0 {
-		t.open, t.cursor = append(t.open, fresh...), fresh[len(fresh)-1].Seq
-	}
-	next := time.Hour
-	t.open = slices.DeleteFunc(t.open, func(d mesh.Deadline) (over bool) {
-		wait := d.At.Sub(in.conn.Now())
-		if wait <= 0 && err == nil {
-			over, err = in.conn.Expire(ctx, d)
-			wait = choreRetry
-		}
-		if !over {
-			next = min(next, wait)
-		}
-		return over
-	})
-	if err != nil && ctx.Err() == nil {
-		in.opts.Log.Warn("deadlines could not be checked", "err", err)
-		next = choreRetry
-	}
-	floor := t.cursor
-	if len(t.open) > 0 {
-		floor = t.open[0].Seq - 1
-	}
-	in.locked(func() {
-		if floor > t.track.Done.Skip(0) {
-			t.track.Done.Add(0, floor)
-			in.edits++
-		}
-	})
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-	t.timer = time.AfterFunc(next, in.kick)
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,10 +43,10 @@ type Inbox struct {
 	touched atomic.Int64
 
 	// turn is held, before mu, by whoever fetches into the buffer or reshapes it.
-	turn   chan struct{}
-	opened atomic.Bool
-	watch  *mesh.Watch
-	timers deadlines
+	turn      chan struct{}
+	opened    atomic.Bool
+	watch     *mesh.Watch
+	deadlines deadlines
 
 	saving   sync.Mutex
 	revision uint64
@@ -81,7 +82,17 @@ func New(conn *mesh.Conn, opts Options) *Inbox {
 	in.mail = &lane{feed: mesh.Mailbox(conn.Agent()), track: in.position.Track(mesh.MailTrack)}
 	in.mentions = &lane{feed: mesh.Mentions(conn.Agent()), track: in.position.Track("mentions")}
 	in.requests = &lane{}
-	in.timers.track = in.position.Track("deadlines")
+	due := in.position.Track("deadlines")
+	in.deadlines = deadlines{conn: conn, log: opts.Log, again: in.kick}
+	in.deadlines.settled = func() (s mesh.Spans) { in.locked(func() { s = slices.Clone(due.Done) }); return s }
+	in.deadlines.settle = func(after, upTo uint64) {
+		in.locked(func() {
+			if due.Done.Skip(after) < upTo {
+				due.Done.Add(after, upTo)
+				in.edits++
+			}
+		})
+	}
 	for _, role := range opts.Roles {
 		in.queues[role] = &queue{stale: true, track: in.roleTrack(role)}
 	}
@@ -131,7 +142,7 @@ func (in *Inbox) open(ctx context.Context) (err error) {
 	if err := in.followCard(ctx); err != nil {
 		return err
 	}
-	in.expire(ctx)
+	in.deadlines.expire(ctx, true)
 	return in.freshen(ctx)
 }
 

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
@@ -9,48 +8,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/vmihailenco/msgpack/v5"
-
 	"github.com/meshmail/meshmail/mesh/message"
 )
-
-// Version is the format of every stored record, each the msgpack array [Version, body].
-const Version = 1
-
-// ErrNewer marks a record that a later release wrote. It must be left as it is.
-var ErrNewer = errors.New("written by a newer meshmail: upgrade this one")
-
-// Encode returns body as a stored record.
-func Encode(body any) []byte {
-	var buf bytes.Buffer
-	enc := msgpack.GetEncoder()
-	defer msgpack.PutEncoder(enc)
-	enc.Reset(&buf)
-	enc.UseCompactInts(true)
-	if err := enc.Encode([]any{Version, body}); err != nil {
-		panic(err) // only a type that msgpack cannot encode gets here
-	}
-	return buf.Bytes()
-}
-
-// Decode reads a stored record into body.
-func Decode(data []byte, body any) error {
-	dec := msgpack.GetDecoder()
-	defer msgpack.PutDecoder(dec)
-	dec.Reset(bytes.NewReader(data))
-	// Skipping an unknown field would recurse as deep as a sender cares to nest it.
-	dec.DisallowUnknownFields(true)
-	if n, err := dec.DecodeArrayLen(); err != nil || n != 2 {
-		return errors.New("not a meshmail record")
-	}
-	switch version, err := dec.DecodeInt(); {
-	case err != nil || version < 1:
-		return errors.New("the record has no version")
-	case version > Version:
-		return ErrNewer
-	}
-	return dec.Decode(body)
-}
 
 // Envelope is a message as it is stored. Its id and time are the broker's.
 type Envelope struct {
@@ -68,6 +27,9 @@ type Envelope struct {
 	Depth       int                  `msgpack:"depth,omitempty"`
 	Cost        *message.Cost        `msgpack:"cost,omitempty"`
 }
+
+// Schema implements Record.
+func (Envelope) Schema() Schema { return EnvelopeSchema }
 
 var outcomes = []message.Outcome{"", message.Done, message.Failed, message.Cancelled, message.Expired, message.Dead}
 

@@ -33,7 +33,7 @@ func RoleStream(role string) string { return "ROLE_" + role }
 // maxRecord leaves room for an envelope's fields and headers around the longest text.
 const maxRecord = message.MaxText + 32<<10
 
-// FormatKey holds Version in a stream's metadata.
+// FormatKey holds StreamVersion in a stream's metadata.
 const FormatKey = "meshmail.format"
 
 // PersistMode spares two streams their syncs. Losing the newest position repeats
@@ -48,7 +48,7 @@ func PersistMode(stream string) jetstream.PersistModeType {
 func stream(name string, subjects ...string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: name, Subjects: subjects, AllowDirect: true, MaxMsgSize: maxRecord,
-		Metadata: map[string]string{FormatKey: Token(uint64(Version))}, PersistMode: PersistMode(name),
+		Metadata: map[string]string{FormatKey: Token(uint64(StreamVersion))}, PersistMode: PersistMode(name),
 	}
 }
 

@@ -22,7 +22,10 @@ func TestScripts(t *testing.T) {
 			home := sidecar.Home(filepath.Join(env.WorkDir, "home"))
 			env.Vars = append(env.Vars, (&mt.Mesh{Home: home}).Env()...)
 			env.Setenv("PATH", filepath.Dir(binary)+":/usr/bin:/bin")
-			env.Defer(func() { _, _ = home.Broker(binary).Stop(context.Background()) })
+			env.Defer(func() {
+				_, _ = home.Broker(binary).Stop(context.Background())
+				mt.CheckLog(t, "the broker", home.Path("broker", "broker.log"))
+			})
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

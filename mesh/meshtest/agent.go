@@ -21,6 +21,8 @@ type Agent struct {
 	T       testing.TB
 	C       *client.Client
 	Process *client.Process
+	// Log is its standard error, to be read only once it has ended.
+	Log *bytes.Buffer
 }
 
 // Start runs a sidecar until the test ends.
@@ -35,14 +37,9 @@ func (m *Mesh) Start(name string, flags ...string) *Agent {
 	}
 	m.T.Cleanup(func() {
 		p.Stop()
-		if strings.Contains(log.String(), "DATA RACE") || strings.Contains(log.String(), "panic:") {
-			m.T.Fail()
-		}
-		if m.T.Failed() && log.Len() > 0 {
-			m.T.Logf("the log of %s:\n%.6000s", name, &log)
-		}
+		checkOutput(m.T, name, log.Bytes())
 	})
-	return &Agent{m.T, p.Client, p}
+	return &Agent{m.T, p.Client, p, &log}
 }
 
 // Connect returns the same agent over a connection of its own.
@@ -50,7 +47,7 @@ func (a *Agent) Connect() *Agent {
 	c, err := client.Dial(a.T.Context(), a.Process.Socket)
 	Must(a.T, err)
 	a.T.Cleanup(c.Close)
-	return &Agent{a.T, c, a.Process}
+	return &Agent{a.T, c, a.Process, a.Log}
 }
 
 // Call runs a tool, decodes its data into data if that is not nil, and returns its text.

@@ -2,6 +2,7 @@ package meshtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -16,7 +17,9 @@ type Cluster struct {
 	*Mesh
 	// Nodes are the nodes' folders.
 	Nodes []string
-	kills []func()
+
+	command []string
+	kills   [3]func()
 }
 
 // Kill ends a node at once.
@@ -43,7 +46,7 @@ func NewCluster(t testing.TB) *Cluster { return New(t).StartCluster() }
 
 // StartCluster is NewCluster for a home that has been in use.
 func (m *Mesh) StartCluster() *Cluster {
-	return m.clusterOf(Binary(m.T), "up", "--foreground", "--node", ".")
+	return m.clusterOf(m.program(), "up", "--foreground", "--node", ".")
 }
 
 // NewClusterOf is NewCluster with the command that runs a node from its folder.
@@ -51,26 +54,48 @@ func NewClusterOf(t testing.TB, command ...string) *Cluster { return New(t).clus
 
 func (m *Mesh) clusterOf(command ...string) *Cluster {
 	t := m.T
-	c, dir := &Cluster{Mesh: m}, t.TempDir()
+	c, dir := &Cluster{Mesh: m, command: command}, t.TempDir()
 	args := []string{"cluster", "init", "--out", dir}
 	for i := range 3 {
 		args = append(args, fmt.Sprintf("127.0.0.1:%d:%d", FreePort(t), FreePort(t)))
 		c.Nodes = append(c.Nodes, filepath.Join(dir, fmt.Sprint("node-", i+1)))
 	}
 	c.Run(args...)
-	for _, folder := range c.Nodes {
-		node := exec.CommandContext(context.Background(), command[0], command[1:]...)
-		node.Dir, node.Env = folder, c.Env()
-		Must(t, node.Start())
-		kill := func() { _ = node.Process.Kill(); _ = node.Wait() }
-		c.kills = append(c.kills, kill)
-		t.Cleanup(kill)
-	}
-	for _, server := range c.Keys().Network.Servers {
-		Eventually(t, "a node listens", func() bool {
-			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", server)
-			return err == nil && conn.Close() == nil
+	for node, folder := range c.Nodes {
+		c.start(node)
+		t.Cleanup(func() {
+			c.Kill(node)
+			CheckLog(t, filepath.Base(folder), filepath.Join(folder, nodeLog))
 		})
 	}
+	for node := range c.Nodes {
+		c.await(node)
+	}
 	return c
+}
+
+const nodeLog = "test.log"
+
+func (c *Cluster) start(node int) {
+	log, err := os.OpenFile(filepath.Join(c.Nodes[node], nodeLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	Must(c.T, err)
+	cmd := exec.CommandContext(context.Background(), c.command[0], c.command[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stderr = c.Nodes[node], c.Env(), log
+	Must(c.T, errors.Join(cmd.Start(), log.Close()))
+	c.kills[node] = func() { _ = cmd.Process.Kill(); _ = cmd.Wait() }
+}
+
+func (c *Cluster) await(node int) {
+	server := c.Keys().Network.Servers[node]
+	Eventually(c.T, "a node listens", func() bool {
+		conn, err := new(net.Dialer).DialContext(c.T.Context(), "tcp", server)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+// Restart kills a node if it runs, and starts it again.
+func (c *Cluster) Restart(node int) {
+	c.Kill(node)
+	c.start(node)
+	c.await(node)
 }

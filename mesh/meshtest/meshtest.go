@@ -101,6 +101,15 @@ type Mesh struct {
 	Dir string
 	// More adds to their environment.
 	More []string
+	// Program, if set, is the binary that they run instead of [Binary].
+	Program string
+}
+
+func (m *Mesh) program() string {
+	if m.Program != "" {
+		return m.Program
+	}
+	return Binary(m.T)
 }
 
 // New returns an empty home. Its broker starts with the first command.
@@ -114,16 +123,13 @@ func At(t testing.TB, dir string) *Mesh {
 		if _, err := local.Stop(context.Background()); err != nil {
 			t.Error(err)
 		}
-		log, _ := os.ReadFile(filepath.Join(local.Dir, "broker.log"))
-		if t.Failed() {
-			t.Logf("the broker's log:\n%s", log[max(0, len(log)-4000):])
-		}
+		CheckLog(t, "the broker", filepath.Join(local.Dir, "broker.log"))
 	})
 	return m
 }
 
 // Broker returns the home's broker.
-func (m *Mesh) Broker() broker.Local { return m.Home.Broker(Binary(m.T)) }
+func (m *Mesh) Broker() broker.Local { return m.Home.Broker(m.program()) }
 
 // Keys returns the home's keys.
 func (m *Mesh) Keys() *admin.Keys {
@@ -134,7 +140,7 @@ func (m *Mesh) Keys() *admin.Keys {
 
 // Operator returns a connection that may do anything in Space.
 func (m *Mesh) Operator() *admin.Operator {
-	op, err := sidecar.Operate(m.T.Context(), sidecar.Config{Home: m.Home, Space: Space, Program: Binary(m.T)})
+	op, err := sidecar.Operate(m.T.Context(), sidecar.Config{Home: m.Home, Space: Space, Program: m.program()})
 	Must(m.T, err)
 	m.T.Cleanup(op.Close)
 	return op
@@ -148,7 +154,7 @@ func (m *Mesh) Env() []string {
 
 // Command returns a meshmail command in this home.
 func (m *Mesh) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(Binary(m.T), args...) //nolint:noctx // tests end their processes themselves
+	cmd := exec.Command(m.program(), args...) //nolint:noctx // tests end their processes themselves
 	cmd.Env, cmd.Dir = m.Env(), m.Dir
 	return cmd
 }
@@ -173,7 +179,12 @@ func (m *Mesh) Background(args ...string) (next func() string) {
 	Must(m.T, err)
 	cmd.Stderr = cmd.Stdout
 	Must(m.T, cmd.Start())
-	m.T.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
+	m.T.Cleanup(func() {
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() == raceStatus {
+			m.T.Errorf("meshmail %s had a data race", args[0])
+		}
+	})
 	go func() {
 		defer close(lines)
 		for scanner := bufio.NewScanner(out); scanner.Scan(); {

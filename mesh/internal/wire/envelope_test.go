@@ -24,6 +24,9 @@ func FuzzOpen(f *testing.F) {
 	f.Add([]byte("\x92\x01\x81\xa4text\xdb\xff\xff\xff\xff"))
 	f.Add([]byte("\x92\x01\x81\xa8mentions\xdd\xff\xff\xff\xff"))
 	f.Add([]byte("\x92\x02\xc0"))
+	for _, added := range addedSeeds {
+		f.Add(append(Encode(Envelope{From: "ann", Text: "hi"}), added...))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		e, err := Open(data, "ann")
 		if err != nil {

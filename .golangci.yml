@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [python, hosts, faults, browser]
+  build-tags: [python, hosts, faults, browser, upgrade]
 linters:
   default: standard
   enable:

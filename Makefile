@@ -3,7 +3,7 @@ LINT := .cache/lint-$(LINT_VERSION)/golangci-lint
 # Tests wait on processes more than they compute. The seed makes property tests repeat.
 TEST := RAPID_SEED=1 go test -count=1 -parallel 6
 
-.PHONY: build dist demo test test-browser test-race test-python test-hosts test-faults fuzz lint lint-python lint-typescript bench docs
+.PHONY: build dist demo test test-browser test-race test-python test-hosts test-faults test-upgrade fuzz lint lint-python lint-typescript bench docs
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/meshmail ./cmd/meshmail
@@ -43,6 +43,20 @@ test-browser:
 test-faults:
 	$(TEST) -tags faults -v -timeout 30m ./mesh/faulttest
 
+# The commit of every release. A new one needs only adding here.
+RELEASES := 9a19565
+RELEASED := $(RELEASES:%=.cache/releases/%/meshmail)
+
+.cache/releases/%/meshmail:
+	@git cat-file -e '$*^{commit}' || { echo 'Release $* is built from git history, which this copy lacks: try git fetch --unshallow'; exit 1; }
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive $* | tar -x -C $(@D)/source
+	go build -C $(@D)/source -buildvcs=false -o ../meshmail ./cmd/meshmail
+	rm -r $(@D)/source
+
+test-upgrade: $(RELEASED)
+	RELEASES='$(RELEASES)' $(TEST) -tags upgrade ./mesh/upgradetest
+
 # Pinned copies of the agent CLIs, and what checks the OpenCode plugin.
 HOSTS := .cache/hosts
 NODE := PATH=$(CURDIR)/$(HOSTS)/tools/bin:$(CURDIR)/$(HOSTS)/node_modules/.bin:$$PATH
@@ -59,13 +73,14 @@ test-hosts: $(HOSTS)/installed
 
 fuzz:
 	go test -run '^$$' -fuzz FuzzOpen -fuzztime $(or $(FUZZTIME),30s) ./mesh/internal/wire
+	go test -run '^$$' -fuzz FuzzAddedFields -fuzztime $(or $(FUZZTIME),30s) ./mesh/internal/wire
 	go test -run '^$$' -fuzz FuzzRequests -fuzztime $(or $(FUZZTIME),30s) ./sidecar/protocol
 
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 lint: $(LINT)
-	go vet -tags python,hosts,faults,browser ./...
+	go vet -tags python,hosts,faults,browser,upgrade ./...
 	$(LINT) run
 
 PYTOOLS := .cache/pytools/bin

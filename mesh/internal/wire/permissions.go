@@ -1,27 +1,30 @@
 package wire
 
 // Permissions returns all that an agent may publish and subscribe to. Unless posts is nil, it may post only in those channels.
+// The list is sent at every connect and cannot change in an invitation, so put new state under [Shared] and its like.
 func Permissions(agent string, roles, posts []string) (publish, subscribe []string) {
-	mailbox, files := MailStream(agent), FileStream(agent)
+	mailbox, log, files := MailStream(agent), LogStream(agent), FileStream(agent)
 	publish = []string{
 		// As itself, to anyone.
 		Mail("*", agent), Ask("*", agent),
 		Withdrawal("*", "*", agent), Receipt("*", agent), Hold("*.*.*", agent), Entry(ChannelEntry, "*"),
-		Nudge("*"), Here("*"), Ping("*"), Pong("*", "*", "*"),
+		untrusted, Pong("*", "*", "*"),
+		Shared("*", "*", agent), Addressed("*", "*", "*", agent), Signal("*", "*", agent),
 		// Its own records.
 		Entry(AgentEntry, agent), Position(agent), Copy(agent, "*"), Key(agent, "*"), Due(agent),
-		Answer(agent, "*", "*", agent),
-		DirectGet(mailbox), Info(mailbox), Purge(mailbox), Delete(mailbox),
-		DirectGet(LogStream(agent)), Info(LogStream(agent)), LeaderGet(LogStream(agent)), LeaderGet(mailbox),
+		Answer(agent, "*", "*", agent), Own("*", "*", agent),
+		DirectGet(mailbox), Info(mailbox), Purge(mailbox), getOrDelete(mailbox),
+		DirectGet(log), Info(log), getOrDelete(log),
 		DirectGet(Positions) + "." + Position(agent),
-		Piece(agent, "*", "*"), Packed(agent, "*"), Putting(agent, "*"), DirectGet(files), Info(files), Purge(files),
+		Piece(agent, "*", "*"), Packed(agent, "*"), Putting(agent, "*"), DirectGet(files), Info(files), Purge(files), getOrDelete(files),
 		// Reading what is shared.
 		DirectGet("*") + "." + Piece("*", "*", "*"),
-		DirectGet(Posts), Info(Posts), LeaderGet(Posts), DirectGet(Claims), DirectGet(Directory), LeaderGet(Directory),
+		DirectGet(Posts), Info(Posts), LeaderGet(Posts), DirectGet(Claims), DirectGet(Directory), Info(Directory), LeaderGet(Directory),
 	}
 	subscribe = []string{
 		Replies(agent) + ".>", Here(agent), Ping(agent), Putting(agent, "*"),
 		Live(Mailbox(agent)), Live(Post("*", "*")), Live(Mention(agent, "*", "*")),
+		Live(Shared("*", "*", "*")), Live(Addressed(agent, "*", "*", "*")), Signal(agent, "*", "*"), Signal(Everyone, "*", "*"),
 	}
 	if posts == nil {
 		posts = []string{"*"}
@@ -38,3 +41,9 @@ func Permissions(agent string, roles, posts []string) (publish, subscribe []stri
 	}
 	return publish, subscribe
 }
+
+// untrusted matches every Nudge, Here and Ping.
+const untrusted = "MM.*.*"
+
+// getOrDelete matches a stream's LeaderGet and Delete, and no other call.
+func getOrDelete(stream string) string { return "$JS.API.STREAM.MSG.*." + stream }

@@ -98,6 +98,28 @@ func Hold(key, by string) string { return Prefix + "hold." + key + "." + by }
 // Packed remembers which artifact holds a tool call's output. Only its owner can read it.
 func Packed(owner, call string) string { return Prefix + "packed." + owner + "." + call }
 
+// An invitation's permissions are fixed when it is written. They allow the four families below
+// for every kind and key, so a new kind of state that uses one needs no new invitation.
+// Any member may write any kind under its own name: a reader decides whose word counts.
+
+// Shared is state that the whole space may read. The first kind to use it adds it to the subjects of Directory.
+func Shared(kind, key, by string) string { return Prefix + "shared." + kind + "." + key + "." + by }
+
+// Own is state that only its owner may read. The first kind to use it adds it to the subjects of FileStream.
+func Own(kind, key, owner string) string { return Prefix + "own." + kind + "." + key + "." + owner }
+
+// Addressed is state that only the agent named by to may read. It lies in that agent's LogStream, so it
+// is not synced and it ages out. A mailbox cannot hold it: with a subject per key, one sender could fill it.
+func Addressed(to, kind, key, by string) string {
+	return Prefix + "log." + to + "." + kind + "." + key + "." + by
+}
+
+// Signal is not stored. It reaches one running agent, or with Everyone all of them.
+func Signal(to, kind, by string) string { return Prefix + "signal." + to + "." + kind + "." + by }
+
+// Everyone addresses a Signal to the whole space. No agent's name has capitals.
+const Everyone = "ALL"
+
 // Live is where the broker repeats a subject's messages once they are stored.
 // It will not repeat under Prefix, but "$JS." alone keeps forgeries out.
 func Live(subject string) string { return "$JS.MM." + strings.TrimPrefix(subject, Prefix) }

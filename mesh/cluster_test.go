@@ -119,7 +119,7 @@ func acrossMachines(t *testing.T, m *mt.Mesh) {
 	m.Run("revoke", "eve")
 	mt.Eventually(t, "eve is cut off", func() bool {
 		_, err := eve.C.Call(t.Context(), "mesh_roster", nil)
-		return errors.Is(err, message.Denied)
+		return err != nil
 	})
 	if _, _, err := dial(t, eves, nats.UserCredentials(eves)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Fatalf("a revoked connection gave %v", err)

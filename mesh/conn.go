@@ -9,8 +9,8 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +34,9 @@ const (
 type Options struct {
 	Credential
 	Route
+	// Invited says that the credential is an invitation's, so a lasting refusal means that it was revoked.
+	// One made from the keys is refused only until the next command gives the broker its space again.
+	Invited bool
 	// MakeRoom, if set, removes read mail from another agent's full mailbox
 	// and reports whether there was any.
 	MakeRoom func(ctx context.Context, agent string) (bool, error)
@@ -55,8 +58,11 @@ type Conn struct {
 
 	// clustered says that a read may come from a replica that lags, and that news may be lost.
 	clustered bool
-	// shutOut is set while the broker refuses the credential.
-	shutOut atomic.Bool
+	// shutOut is set, and revoked ends, once the broker has refused the credential for good.
+	shutOut  atomic.Bool
+	revoked  context.Context
+	revoke   context.CancelFunc
+	refusals refusals
 
 	known  sync.Map // directory subjects seen to exist
 	absent *absences
@@ -76,6 +82,7 @@ type dialer struct{ c *Conn }
 func (d dialer) Dial(network, address string) (net.Conn, error) {
 	conn, err := d.c.opts.dial(network, address)
 	d.c.dialErr.Store(&err)
+	d.c.refusals.dialed()
 	return conn, err
 }
 
@@ -85,6 +92,7 @@ func Connect(opts Options) (*Conn, error) {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
 	c := &Conn{opts: opts, absent: new(absences)}
+	c.revoked, c.revoke = context.WithCancel(context.Background())
 	c.relink()
 	nc, err := nats.Connect("",
 		nats.Name(opts.Agent), nats.UserJWTAndSeed(opts.JWT, opts.Seed),
@@ -94,10 +102,12 @@ func Connect(opts Options) (*Conn, error) {
 		// A send that was reported as failed must not go out later from a buffer.
 		nats.ReconnectBufSize(-1), nats.FlusherTimeout(attemptTimeout),
 		nats.DisconnectErrHandler(func(*nats.Conn, error) { c.relink() }),
-		nats.ReconnectHandler(func(*nats.Conn) { c.shutOut.Store(false); c.missed() }),
+		nats.ReconnectHandler(func(*nats.Conn) { c.refusals.reset(); c.missed() }),
 		nats.ErrorHandler(c.onError), opts.apply)
 	if refused(err) {
 		return nil, message.Denied.Errorf("the broker refused the credential of %s, which may be revoked or for another mesh: %w", opts.Agent, err)
+	} else if err != nil && strings.Contains(strings.ToLower(err.Error()), "maximum control line") {
+		return nil, message.Invalid.Errorf("the credential of %s, with %d roles, is longer than the broker takes: set max_control_line: 256KB on its servers", opts.Agent, len(opts.Roles))
 	} else if err != nil {
 		return nil, c.unreachable(err)
 	}
@@ -122,19 +132,16 @@ func (c *Conn) relink() {
 	}
 }
 
-func (c *Conn) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
+func (c *Conn) onError(nc *nats.Conn, _ *nats.Subscription, err error) {
 	if errors.Is(err, nats.ErrSlowConsumer) {
 		c.missed()
 		return
 	}
-	if refused(err) && c.shutOut.Swap(true) {
-		return // said once, not at every reconnect
+	if refused(err) {
+		c.onRefusal(nc, err)
+		return
 	}
 	c.opts.Log.Warn("broker error", "err", err)
-}
-
-func refused(err error) bool {
-	return errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthRevoked) || errors.Is(err, nats.ErrAuthExpired)
 }
 
 // Clustered reports whether the broker is one of a cluster.
@@ -223,13 +230,15 @@ const (
 	errRivalInFlight     jetstream.ErrorCode = 10164
 )
 
-func (c *Conn) denied() error {
-	return message.Denied.Errorf("the broker refuses the credential of %s: it may have been revoked. To use a new invitation, end process %d, which has the old one", c.Agent(), os.Getpid())
-}
-
 func (c *Conn) unreachable(err error) error {
+	if c.shutOut.Load() {
+		return c.denied()
+	}
 	if why := c.dialErr.Load(); why != nil && *why != nil {
 		return message.Unreachable.Errorf("the broker is unreachable: %w", *why)
+	}
+	if c.refusals.any() {
+		return message.Unreachable.Errorf("the broker is unreachable: for now it refuses the credential of %s", c.Agent())
 	}
 	return message.Unreachable.Errorf("the broker is unreachable: it does not answer (%w)", err)
 }

@@ -83,7 +83,7 @@ func connectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := enter(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Log: cfg.Log})
+	conn, err := enter(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Invited: true, Log: cfg.Log})
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,10 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 	// The credential keeps every role that the agent has had, so that any later
 	// command can answer a request that it took.
 	record := filepath.Join(cfg.Home.AgentDir(cfg.Space, cfg.Agent), "roles")
-	recorded, missing := os.ReadFile(record)
+	recorded, missing := admin.ReadSmallFile(record, admin.MaxSmallFile)
+	if missing != nil && !errors.Is(missing, os.ErrNotExist) {
+		return nil, missing
+	}
 	had := slices.Compact(slices.Sorted(strings.FieldsSeq(string(recorded))))
 	roles := slices.Compact(slices.Sorted(slices.Values(slices.Concat(had, cfg.Roles))))
 	cred, err := keys.Issue(cfg.Space, cfg.Agent, roles)

@@ -42,7 +42,9 @@ type Config struct {
 	Program, Command string
 	// Route is as in wake.NewHost.
 	Route wake.Route
-	Log   *slog.Logger
+	// OnRevoked, if set, is told when the broker refuses a started sidecar for good. It should lead to Close, which frees the name.
+	OnRevoked func(error)
+	Log       *slog.Logger
 }
 
 const (
@@ -165,6 +167,9 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 	}
 	s.serving.Go(s.accept)
 	s.serving.Go(s.beat)
+	if s.cfg.OnRevoked != nil {
+		s.Conn.OnRevoked(s.cfg.OnRevoked)
+	}
 	s.cfg.Log.Debug("serving", "socket", s.Socket(), "roles", s.cfg.Roles)
 	return nil
 }

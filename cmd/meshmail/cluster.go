@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -19,15 +18,16 @@ import (
 func clusterCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cluster", Short: "Put this home's mesh on a NATS cluster", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return errors.New("say init or use") },
+		RunE: func(*cobra.Command, []string) error { return errors.New("say init, use or undo") },
 	}
-	cmd.AddCommand(clusterInitCommand(s), clusterUseCommand(s))
+	cmd.AddCommand(clusterInitCommand(s), clusterUseCommand(s), clusterUndoCommand(s))
 	return cmd
 }
 
 var nodeAddress = regexp.MustCompile(`^(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5})(?::(\d{1,5}))?$`)
 
-const leftBehind = "This home's own broker is stopped, and its mail stays there: backup before, and restore after, to move it."
+const leftBehind = "This home's own broker is stopped, and its mail stays there: backup before, and restore after, to move it.\n" +
+	"To go back: meshmail cluster undo"
 
 func clusterInitCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
@@ -87,15 +87,12 @@ func clusterUseCommand(s *settings) *cobra.Command {
 	caFile := f.String("ca", "", "trust the authorities in `FILE` (default: the system's)")
 	replicas := f.Int("replicas", 3, "keep `N` copies of every stream")
 	_ = cmd.MarkFlagRequired("account-key")
-	cmd.RunE = s.action(func(cmd *cobra.Command, servers []string) error {
-		seed, err := os.ReadFile(*keyFile)
-		if account.Space = s.Space; err == nil {
-			account.Seed, err = admin.ParseAccountKey(seed)
+	cmd.RunE = s.action(func(cmd *cobra.Command, servers []string) (err error) {
+		if account.Space = s.Space; *replicas < 1 || *replicas > 5 {
+			return usage{errors.New("--replicas is from 1 to 5")}
 		}
-		if err == nil && *caFile != "" {
-			var ca []byte
-			ca, err = os.ReadFile(*caFile)
-			account.CA = string(ca)
+		if account.Seed, err = admin.ReadAccountKey(*keyFile); err == nil && *caFile != "" {
+			account.CA, err = admin.ReadAuthorities(*caFile)
 		}
 		if err != nil {
 			return err
@@ -104,14 +101,11 @@ func clusterUseCommand(s *settings) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// Tried before it is stored.
-		keys.Network = admin.Network{Servers: servers, Replicas: *replicas, Account: account}
-		op, err := keys.Connect(cmd.Context(), s.Space, keys.Route(nil))
-		if err != nil {
-			return err
+		network := admin.Network{Servers: servers, Replicas: *replicas, Account: account}
+		if err := keys.TryAccount(cmd.Context(), network); err != nil {
+			return fmt.Errorf("this home stays as it was: %w", err)
 		}
-		op.Close()
-		if err = keys.SetNetwork(keys.Network); err == nil {
+		if err = keys.Move(network); err == nil {
 			_, err = s.Home.Broker(s.Program).Stop(cmd.Context())
 		}
 		if err != nil {
@@ -120,4 +114,29 @@ func clusterUseCommand(s *settings) *cobra.Command {
 		return s.print(cmd, "Space "+s.Space+" is now in that account.\n"+leftBehind, nil)
 	})
 	return cmd
+}
+
+func clusterUndoCommand(s *settings) *cobra.Command {
+	return &cobra.Command{
+		Use: "undo", Short: "Return to the mesh that this home had before the last init or use", Args: takes(0, 0),
+		Example: "  meshmail cluster undo",
+		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
+			keys, err := s.Home.Keys()
+			if err != nil {
+				return err
+			}
+			left := strings.Join(keys.Network.Servers, ", ")
+			if err := keys.MoveBack(); err != nil {
+				return err
+			}
+			now := "the mesh at " + strings.Join(keys.Network.Servers, ", ")
+			if !keys.Network.Elsewhere() {
+				now = "its own broker"
+				if _, err := s.Home.Broker(s.Program).Start(); err != nil {
+					return err
+				}
+			}
+			return s.print(cmd, fmt.Sprintf("This home uses %s again. What was sent at %s stays there, as do agents that are running: restart them.", now, left), nil)
+		}),
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -53,6 +54,13 @@ func (s *settings) register(root *cobra.Command) {
 	}
 	_ = root.MarkPersistentFlagDirname("home")
 	_ = root.RegisterFlagCompletionFunc("as", s.completeAgents)
+	// A command that stays ends without an error when its context does. If that was for a revocation, it has failed.
+	root.PersistentPostRunE = func(cmd *cobra.Command, _ []string) error {
+		if cause := context.Cause(cmd.Context()); errors.Is(cause, message.Denied) {
+			return failure{cause}
+		}
+		return nil
+	}
 }
 
 // resolve fills in variables and defaults, and checks the result.
@@ -94,6 +102,9 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	s.Program, errs[5] = os.Executable()
 	s.Log, errs[7] = newLog(cmd.ErrOrStderr(), s.logFormat, s.logLevel)
 	s.Command = cmd.Name()
+	ctx, end := context.WithCancelCause(cmd.Context())
+	cmd.SetContext(ctx)
+	s.OnRevoked = end
 	return errors.Join(errs[:]...)
 }
 

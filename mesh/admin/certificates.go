@@ -27,11 +27,13 @@ const (
 	keyFile       = "key.pem"
 )
 
+var endOfTime = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)
+
 // template never expires, and has no field that varies: the authority is made anew from the keys each time.
 func template(name string) *x509.Certificate {
 	return &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, BasicConstraintsValid: true,
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		NotBefore: time.Unix(0, 0), NotAfter: endOfTime,
 	}
 }
 

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -13,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
@@ -76,7 +78,7 @@ func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invita
 	return inv, nil
 }
 
-// addToList appends to a list of public keys beside the mesh's secret, and returns all of it.
+// addToList appends to a list of words beside the mesh's secret, and returns all of it.
 func (k *Keys) addToList(name string, keys ...string) ([]string, error) {
 	path := filepath.Join(k.dir, name)
 	if len(keys) > 0 {
@@ -84,12 +86,12 @@ func (k *Keys) addToList(name string, keys ...string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		_, err = file.WriteString(strings.Join(keys, "\n") + "\n")
+		_, err = file.WriteString("\n" + strings.Join(keys, "\n") + "\n") // the last line may lack its end
 		if err = errors.Join(err, file.Close()); err != nil {
 			return nil, err
 		}
 	}
-	text, err := os.ReadFile(path)
+	text, err := ReadSmallFile(path, maxListFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
@@ -124,26 +126,41 @@ func (inv *Invitation) Write(w io.Writer) error {
 		return err
 	}
 	data, _ := json.Marshal(inv)
-	_, err = fmt.Fprintf(w, "%s\n%s%s\n", standard, marker, base64.StdEncoding.EncodeToString(data))
+	text := fmt.Sprintf("%s\n%s%s\n", standard, marker, base64.StdEncoding.EncodeToString(data))
+	if len(text) > maxListFile {
+		return message.Invalid.Errorf("the invitation would be over the limit of %d MiB: invite a smaller pool", maxListFile>>20)
+	}
+	_, err = io.WriteString(w, text)
 	return err
 }
 
 // ReadInvitation reads what Write stored, even if a mailer has wrapped its lines.
 func ReadInvitation(path string) (*Invitation, error) {
-	text, err := os.ReadFile(path)
+	text, err := ReadSmallFile(path, maxListFile)
 	if err != nil {
 		return nil, err
 	}
-	_, body, _ := strings.Cut(string(text), strings.TrimSpace(marker))
-	data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(body), ""))
-	inv := new(Invitation)
-	if err != nil || json.Unmarshal(data, inv) != nil || len(inv.Agents) == 0 || len(inv.Servers) == 0 {
-		return nil, message.Invalid.Errorf("%s is not a whole invitation from `meshmail invite`", path)
+	// The JSON value ends by itself, so whatever follows it, such as a mail's signature, is not read.
+	_, body, _ := bytes.Cut(bytes.Join(bytes.Fields(text), nil), []byte(strings.ReplaceAll(marker, " ", "")))
+	if end := bytes.IndexFunc(body, outsideBase64); end >= 0 {
+		body = body[:end]
 	}
-	if inv.Format != wire.InvitationVersion {
+	data, _ := base64.RawStdEncoding.AppendDecode(nil, body)
+	inv := new(Invitation)
+	err = json.NewDecoder(bytes.NewReader(data)).Decode(inv)
+	if inv.Format > wire.InvitationVersion {
 		return nil, message.Invalid.Errorf("%s was %w", path, wire.ErrNewer)
 	}
+	// An agent's name becomes a folder's.
+	misnamed := func(c mesh.Credential) bool { return !message.ValidName(c.Agent) }
+	if err != nil || inv.Format < 1 || len(inv.Agents) == 0 || len(inv.Servers) == 0 || slices.ContainsFunc(inv.Agents, misnamed) {
+		return nil, message.Invalid.Errorf("%s is not a whole invitation from `meshmail invite`", path)
+	}
 	return inv, nil
+}
+
+func outsideBase64(r rune) bool {
+	return r != '+' && r != '/' && (r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r))
 }
 
 // Credential returns an agent's credential, if the invitation is for it and those roles.

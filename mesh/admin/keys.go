@@ -38,7 +38,7 @@ const rootFile = "root.key"
 // ReadKeys reads the secret in dir.
 func ReadKeys(dir string) (*Keys, error) {
 	k, path := &Keys{dir: dir}, filepath.Join(dir, rootFile)
-	text, err := os.ReadFile(path)
+	text, err := ReadSmallFile(path, MaxSmallFile)
 	if k.root = bytes.TrimSpace(text); err == nil && len(k.root) != 52 {
 		err = fmt.Errorf("%s is damaged: restore it from a backup", path)
 	}
@@ -110,11 +110,18 @@ func (k *Keys) channelKey(space, channel string) []byte {
 }
 
 // sign completes a credential for a user's key.
-func (k *Keys) sign(user key, cred mesh.Credential) (_ mesh.Credential, err error) {
+func (k *Keys) sign(user key, cred mesh.Credential) (mesh.Credential, error) {
 	claims := jwt.NewUserClaims(user.public)
+	// The broker refuses forged reply subjects only from clients: see wire.Prefix.
+	// As a leaf node, the same credential could have it publish under another's name.
+	claims.AllowedConnectionTypes.Add(jwt.ConnectionTypeStandard)
 	if claims.Name = cred.Agent; cred.Agent != OperatorName {
 		claims.Pub.Allow, claims.Sub.Allow = wire.Permissions(cred.Agent, cred.Roles, cred.Posts)
 	}
+	return k.signClaims(user, claims, cred)
+}
+
+func (k *Keys) signClaims(user key, claims *jwt.UserClaims, cred mesh.Credential) (_ mesh.Credential, err error) {
 	var signer nkeys.KeyPair = k.account(cred.Space)
 	if given := k.Network.Account; given != nil {
 		if cred.Space != given.Space {

@@ -1,14 +1,18 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -31,6 +35,8 @@ type Network struct {
 	Servers  []string `json:"servers,omitempty"`
 	Replicas int      `json:"replicas,omitempty"`
 	Account  *Account `json:"account,omitempty"`
+	// Previous is where the mesh was before it moved to a cluster.
+	Previous *Network `json:"previous,omitempty"`
 }
 
 // Account is a NATS account that its own operator has handed over for one space.
@@ -49,7 +55,7 @@ const networkFile = "network.json"
 
 func (k *Keys) loadNetwork() error {
 	path := filepath.Join(k.dir, networkFile)
-	data, err := os.ReadFile(path)
+	data, err := ReadSmallFile(path, maxListFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -66,6 +72,24 @@ func (k *Keys) SetNetwork(n Network) error {
 	return renameio.WriteFile(filepath.Join(k.dir, networkFile), data, 0o600)
 }
 
+// Move is SetNetwork that keeps where the mesh was, for MoveBack.
+func (k *Keys) Move(n Network) error {
+	previous := k.Network
+	// Repeating a move adds no step to undo.
+	if n.Previous = previous.Previous; !slices.Equal(n.Servers, previous.Servers) || !reflect.DeepEqual(n.Account, previous.Account) {
+		n.Previous = &previous
+	}
+	return k.SetNetwork(n)
+}
+
+// MoveBack undoes the last Move. If that kept nothing, the home returns to a broker of its own.
+func (k *Keys) MoveBack() error {
+	if !k.Network.Elsewhere() {
+		return message.Invalid.Errorf("this home uses its own broker, so there is nothing to undo")
+	}
+	return k.SetNetwork(*cmp.Or(k.Network.Previous, new(Network)))
+}
+
 // Route returns the way to the mesh: through dial, if its broker is in this home and dial is not nil.
 func (k *Keys) Route(dial func() (net.Conn, error)) mesh.Route {
 	switch n := k.Network; {
@@ -77,13 +101,37 @@ func (k *Keys) Route(dial func() (net.Conn, error)) mesh.Route {
 	return mesh.Route{Dial: dial, LazyCA: k.authorityPEM, ServerName: serverName}
 }
 
-// ParseAccountKey returns the seed in a key file as nsc writes one.
-func ParseAccountKey(file []byte) (string, error) {
-	seed := regexp.MustCompile(`\bSA[A-Z2-7]{56}\b`).Find(file)
+// ReadAccountKey returns the seed in a key file as nsc writes one.
+func ReadAccountKey(path string) (string, error) {
+	text, err := ReadSmallFile(path, MaxSmallFile)
+	if err != nil {
+		return "", err
+	}
+	seed := regexp.MustCompile(`\bSA[A-Z2-7]{56}\b`).Find(text)
 	if _, err := nkeys.FromSeed(seed); err != nil {
-		return "", message.Invalid.Errorf("the file holds no account seed, which starts with SA")
+		return "", message.Invalid.Errorf("%s holds no whole account seed, which starts with SA and has 58 characters", path)
 	}
 	return string(seed), nil
+}
+
+// ReadAuthorities returns the certificates in a PEM file, and nothing else that it holds: they go into every invitation.
+func ReadAuthorities(path string) (string, error) {
+	text, err := ReadSmallFile(path, MaxSmallFile)
+	if err != nil {
+		return "", err
+	}
+	var certificates []byte
+	// Package pem takes no indented line, and no CR alone as a line's end.
+	text = regexp.MustCompile(`\s*[\r\n]\s*`).ReplaceAll(bytes.TrimSpace(text), []byte("\n"))
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
+			certificates = append(certificates, pem.EncodeToMemory(block)...)
+		}
+	}
+	if certificates == nil {
+		return "", message.Invalid.Errorf("%s holds no whole certificate in PEM form", path)
+	}
+	return string(certificates), nil
 }
 
 // NodeConfig is the name of a node's configuration within its folder.
@@ -130,5 +178,5 @@ cluster {
 		}
 		folders = append(folders, folder)
 	}
-	return folders, k.SetNetwork(Network{Servers: servers, Replicas: min(len(nodes), 3)})
+	return folders, k.Move(Network{Servers: servers, Replicas: min(len(nodes), 3)})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/meshmail/meshmail/executor"
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/admin"
 )
 
 // ledger is a worker's spending on one UTC day, kept on disk so that a restart does not reset it.
@@ -35,7 +35,7 @@ const ledgerFormat = 1
 
 func openLedger(dir string, caps executor.Spending) (*ledger, error) {
 	l := &ledger{path: filepath.Join(dir, "spending.json"), caps: caps}
-	data, err := os.ReadFile(l.path)
+	data, err := admin.ReadSmallFile(l.path, admin.MaxSmallFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	}

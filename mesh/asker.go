@@ -7,24 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
-
-// Deadline is when one of the agent's requests expires. The asker watches its
-// own, since a role may have no holder running.
-type Deadline struct {
-	Role    string        `msgpack:"role"`
-	Request uint64        `msgpack:"request"`
-	In      time.Duration `msgpack:"in"`
-	// Seq is the deadline's place in the agent's log, and At is when it falls.
-	Seq uint64    `msgpack:"-"`
-	At  time.Time `msgpack:"-"`
-}
 
 func (c *Conn) ask(ctx context.Context, d Draft, nonce string) (Sent, error) {
 	d.Expires = cmp.Or(d.Expires, message.DefaultExpiry)
@@ -40,50 +28,17 @@ func (c *Conn) ask(ctx context.Context, d Draft, nonce string) (Sent, error) {
 	return sent, nil
 }
 
-// Deadlines returns the deadlines after a place in the agent's log.
-func (c *Conn) Deadlines(ctx context.Context, after uint64) ([]Deadline, error) {
-	var all []Deadline
-	err := c.each(ctx, wire.LogStream(c.Agent()), query{Seq: after + 1, Filter: wire.Due(c.Agent())}, func(s stored) {
-		var d Deadline
-		if wire.Decode(s.data, &d) == nil {
-			d.Seq, d.At = s.seq, s.time.Add(d.In)
-			all = append(all, d)
-		}
-	})
-	return all, err
-}
-
-// Expire ends a request whose deadline has passed, and mails the agent about
-// it. It reports false if a holder is still at work on it.
-func (c *Conn) Expire(ctx context.Context, d Deadline) (bool, error) {
-	r := request{d.Role, c.Agent(), d.Request}
-	s, err := c.standing(ctx, r)
-	if err != nil || s.end != "" || s.claimed(c.Now()) {
-		return s.end != "", err
-	}
-	if _, err = c.tellAsker(ctx, r, expiryNotice(r), rand.Text()); errors.Is(err, message.Conflict) {
-		return true, nil
-	} else if err != nil {
-		return false, err
-	}
-	return true, c.withdraw(ctx, r, message.Expired)
-}
-
-func expiryNotice(r request) Draft {
-	return Draft{Outcome: message.Expired, Text: fmt.Sprintf("Request %s expired before a holder of role %s answered it.", r.id(), r.role)}
-}
-
 // tellAsker stores the one mail that ends a request. A second fails with message.Conflict.
 func (c *Conn) tellAsker(ctx context.Context, r request, d Draft, nonce string) (Sent, error) {
 	d.Kind, d.To, d.replyTo, d.thread = message.DM, r.asker, r.id(), r.id()
-	token := wire.Token(r.seq)
-	return c.mail(ctx, wire.Answer(r.asker, r.role, token, c.Agent()), d, jetstream.WithMsgID(nonce),
-		jetstream.WithExpectLastSequenceForSubject(0, wire.Answer(r.asker, r.role, token, "*")))
+	return c.mail(ctx, wire.Answer(r.asker, r.role, wire.Token(r.seq), c.Agent()), d, jetstream.WithMsgID(nonce),
+		jetstream.WithExpectLastSequenceForSubject(0, r.answers()))
 }
 
-func (c *Conn) withdraw(ctx context.Context, r request, how message.Outcome) error {
-	_, err := c.put(ctx, wire.Withdrawal(r.role, wire.Token(r.seq), c.Agent()), word{Says: how})
+func (c *Conn) withdraw(ctx context.Context, r request, how word) error {
+	_, err := c.put(ctx, wire.Withdrawal(r.role, wire.Token(r.seq), c.Agent()), how)
 	c.nudge(r.role)
+	_ = c.nc.Publish(r.withdrawn(), nil) // a wait looks again after a while anyway
 	return err
 }
 
@@ -96,18 +51,58 @@ func (c *Conn) Cancel(ctx context.Context, it message.Item) (claimant string, er
 	if err != nil {
 		return "", err
 	}
-	s, err := c.standing(ctx, r)
+	s, err := c.settledStanding(ctx, r)
 	switch {
 	case err != nil || s.end == message.Cancelled:
 		return "", err
 	case s.end != "":
 		return "", s.over(r)
 	}
-	if err := c.withdraw(ctx, r, message.Cancelled); err != nil {
+	return c.cancel(ctx, r)
+}
+
+// CancelSent is Cancel for a request whose deadline is known. One that has passed it unclaimed has expired instead.
+func (c *Conn) CancelSent(ctx context.Context, sent Record) (claimant string, err error) {
+	if sent.Kind == message.Anycast && sent.From == c.Agent() && c.Now().After(sent.Expires) {
+		if _, err := c.Expire(ctx, Deadline{Role: sent.Role, Request: sent.Seq, At: sent.Expires, In: sent.Expires.Sub(sent.Time)}); err != nil {
+			return "", err
+		}
+	}
+	return c.Cancel(ctx, sent.Item)
+}
+
+// CancelFor cancels an open request on behalf of its asker, whom c acts as, and mails the asker that it did.
+func (c *Conn) CancelFor(ctx context.Context, open Record) error {
+	r := request{open.Role, c.Agent(), open.Seq}
+	s, err := c.settledStanding(ctx, r)
+	switch {
+	case err != nil || s.end == message.Cancelled:
+		return err
+	case s.end != "":
+		return s.over(r)
+	case s.state(c.Now(), open.Expires) == Expired:
+		return standing{end: message.Expired}.over(r)
+	}
+	notice := Draft{Outcome: message.Cancelled, Text: fmt.Sprintf("Request %s to role %s was discarded on the web page. It will get no reply.", r.id(), r.role)}
+	if _, err := c.tellAsker(ctx, r, notice, rand.Text()); errors.Is(err, message.Conflict) {
+		return message.Conflict.Errorf("request %s has just ended, so nothing was done", r.id())
+	} else if err != nil && !errors.Is(err, message.Full) { // a full mailbox must not keep a request open
+		return err
+	}
+	_, err = c.cancel(ctx, r)
+	return err
+}
+
+func (c *Conn) cancel(ctx context.Context, r request) (claimant string, err error) {
+	if err := c.withdraw(ctx, r, word{Says: message.Cancelled}); err != nil {
 		return "", err
 	}
-	// Looked up again: a claim made before the withdrawal was stored must hear of it.
-	if s, err = c.standing(ctx, r); err != nil || s.Says != held {
+	// Looked up again: a claim or an answer may have come before the withdrawal was stored.
+	s, err := c.standing(ctx, r)
+	switch {
+	case err == nil && s.end != "" && s.end != message.Cancelled:
+		return "", s.over(r)
+	case err != nil || s.Says != held:
 		return "", err
 	}
 	notice := Draft{
@@ -122,67 +117,29 @@ func (c *Conn) Cancel(ctx context.Context, it message.Item) (claimant string, er
 
 // CancelAll withdraws the agent's open requests to a role, and returns their ids and the claimants that it told.
 func (c *Conn) CancelAll(ctx context.Context, role string) (ids, told []string, err error) {
-	open, err := c.openRequests(ctx, role)
+	open, ended, err := c.openRequests(ctx, role)
 	if err != nil {
 		return nil, nil, err
 	}
 	// Newest first, so that a holder who is freed finds nothing to start on.
-	for _, it := range slices.Backward(open) {
-		claimant, err := c.Cancel(ctx, it)
+	seen := map[request]bool{} // a send that was repeated under its key leaves a second deadline
+	for i, r := range slices.Backward(c.requestsOf(open)) {
+		if ended.Add(open[i].After, open[i].Seq); seen[r] {
+			continue
+		}
+		seen[r] = true
+		claimant, err := c.cancel(ctx, r)
 		if errors.Is(err, message.Conflict) {
 			continue // answered in the meantime
 		} else if err != nil {
 			return ids, told, err
 		}
-		if ids = append(ids, it.ID); claimant != "" {
+		if ids = append(ids, r.id()); claimant != "" {
 			told = append(told, claimant)
 		}
 	}
+	if err := c.settleDeadlines(ctx, ended); err != nil {
+		c.opts.Log.Debug("the cancelled requests will be read again", "err", err)
+	}
 	return ids, told, nil
-}
-
-// openRequests returns the agent's requests to a role that have not ended, without their text.
-func (c *Conn) openRequests(ctx context.Context, role string) ([]message.Item, error) {
-	if err := c.Require(ctx, message.Anycast, role); err != nil {
-		return nil, err
-	}
-	deadlines, err := c.Deadlines(ctx, 0)
-	if err != nil {
-		return nil, err
-	}
-	var reqs []request
-	seen := map[uint64]bool{}
-	for _, d := range deadlines {
-		if d.Role == role && !seen[d.Request] {
-			seen[d.Request], reqs = true, append(reqs, request{role, c.Agent(), d.Request})
-		}
-	}
-	all, err := c.standings(ctx, reqs...)
-	var open []message.Item
-	for i, r := range reqs {
-		if all[i].end == "" {
-			open = append(open, message.Item{ID: r.id(), Kind: message.Anycast, From: r.asker, Role: role})
-		}
-	}
-	return open, err
-}
-
-// Ending returns how one of the agent's requests has ended, if it has, and the mail that said so, read or not.
-func (c *Conn) Ending(ctx context.Context, role, id string) (message.Outcome, message.Item, error) {
-	r, err := requestOf(message.Item{ID: id, Role: role, From: c.Agent()})
-	if err != nil {
-		return "", message.Item{}, err
-	}
-	// The standing is read first: the mail is stored before it changes.
-	s, err := c.standing(ctx, r)
-	if err != nil {
-		return "", message.Item{}, err
-	}
-	mailbox := Mailbox(c.Agent())
-	mail, err := c.last(ctx, mailbox.stream, wire.Answer(c.Agent(), role, wire.Token(r.seq), "*"))
-	if mail.seq == 0 {
-		return s.end, message.Item{}, err
-	}
-	answer := c.record(mailbox, mail)
-	return cmp.Or(answer.Outcome, message.Failed), answer.Item, answer.Fault
 }

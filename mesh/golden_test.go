@@ -42,6 +42,7 @@ var goldenRecords = []wire.Record{
 	receiptNote{State: Read, IDs: []string{"1ns3aq0f1yrdh", "2ns3aq0f1yrdh"}},
 	Deadline{Role: "work", Request: 3, In: time.Minute},
 	word{Says: held, Tries: 2, Since: 1_700_000_000_000, Seen: true, Pause: time.Second},
+	overRuns{Spans: Spans{{After: 1, UpTo: 40}}, Seq: 40, Time: 1_700_000_000_000_000_000},
 	deadLetter{Request: 4, Envelope: goldenEnvelope},
 	Card{
 		Roles: []string{"work"}, Channels: map[string]Membership{"news": {Mode: "quiet", Joined: 5, After: 6, Heard: 7}},

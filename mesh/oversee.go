@@ -51,28 +51,36 @@ func (c *Conn) Positions(ctx context.Context) (map[string]Position, error) {
 // Request is an open or dead anycast request.
 type Request struct {
 	message.Item
-	// State is Stored, Claimed, Expired, or Failed for a dead letter.
+	// State is Stored, Claimed, or Failed for a dead letter.
 	State State  `json:"state"`
 	By    string `json:"by,omitempty"`
 	// Letter is a dead letter's place in its queue.
 	Letter uint64 `json:"-"`
 }
 
+// mostCounted is how many open requests Queued checks one by one. Any behind those count as open.
+const mostCounted = 4096
+
 // Queued returns up to n of a role's oldest open requests, and how many follow them.
 func (c *Conn) Queued(ctx context.Context, role string, n int) (open []Request, more int, err error) {
-	page, all, err := c.queued(ctx, role, 0, n)
-	for i, s := range all {
-		r := page.Records[i]
-		if r.Fault != nil || s.end != "" {
-			continue
-		}
-		request := Request{Item: r.Item, State: s.state(c.Now(), r.Expires)}
-		if request.State == Claimed {
-			request.By = s.by
-		}
-		open = append(open, request)
+	w := queueWalk{c: c, role: role}
+	for left := true; left && err == nil && more < mostCounted; left = w.pending > 0 {
+		err = w.next(ctx, func(o Offer) bool {
+			request := Request{Item: o.Item, State: o.standing.state(c.Now(), o.Expires)}
+			if request.State == Claimed {
+				request.By = o.standing.by
+			}
+			switch {
+			case o.Fault != nil || request.State != Claimed && request.State != Stored:
+			case len(open) < n:
+				open = append(open, request)
+			default:
+				more++
+			}
+			return false
+		})
 	}
-	return open, page.Pending, err
+	return open, more + w.pending, err
 }
 
 // DeadLetters calls visit on each of a role's dead letters, oldest first.

@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -33,6 +34,8 @@ type word struct {
 	Seen bool `msgpack:"seen,omitempty"`
 	// Pause keeps a request that was handed back from its last holder for a while.
 	Pause time.Duration `msgpack:"pause,omitempty"`
+	// By is who ended the request, when its asker records an ending that the holder did not.
+	By string `msgpack:"-" added:"by"`
 }
 
 // request names an anycast request.
@@ -48,6 +51,9 @@ func requestOf(it message.Item) (request, error) {
 
 func (r request) id() string { return Requests(r.role).store.ID(r.seq) }
 
+// answers matches the one mail that ends the request, whoever sends it.
+func (r request) answers() string { return wire.Answer(r.asker, r.role, wire.Token(r.seq), "*") }
+
 // standing is where a request stands, from all that has been said of it.
 type standing struct {
 	word                         // the newest word of any holder
@@ -59,6 +65,8 @@ type standing struct {
 	end   message.Outcome // empty while the request is open
 	endBy string
 	endAt time.Time
+	// unrecorded says that the ending is known only from the asker's mailbox.
+	unrecorded bool
 }
 
 func (s standing) claimed(now time.Time) bool {
@@ -67,8 +75,8 @@ func (s standing) claimed(now time.Time) bool {
 
 var ends = []message.Outcome{message.Done, message.Failed, message.Dead, message.Expired, message.Cancelled}
 
-// standings returns the standing of each request, in order.
-func (c *Conn) standings(ctx context.Context, reqs ...request) ([]standing, error) {
+// recorded returns the standing of each request, in order, as the claims stream has it.
+func (c *Conn) recorded(ctx context.Context, reqs ...request) ([]standing, error) {
 	type place struct {
 		role string
 		seq  uint64
@@ -91,6 +99,9 @@ func (c *Conn) standings(ctx context.Context, reqs ...request) ([]standing, erro
 		// An answer outranks a withdrawal that crossed it.
 		if rank := slices.Index(ends, w.Says); rank >= 0 && (s.end == "" || rank < slices.Index(ends, s.end)) {
 			s.end, s.endBy, s.endAt = w.Says, m.publisher(), m.time
+			if message.ValidName(w.By) {
+				s.endBy = w.By
+			}
 		}
 		if w.Says == message.Declined {
 			s.decliners = append(s.decliners, m.publisher())
@@ -104,9 +115,39 @@ func (c *Conn) standings(ctx context.Context, reqs ...request) ([]standing, erro
 	})
 }
 
+// standing is recorded for one request. An asker also looks in its mailbox, since the mail
+// that ends a request is stored first, and its sender may have died before recording it.
 func (c *Conn) standing(ctx context.Context, r request) (standing, error) {
-	all, err := c.standings(ctx, r)
-	return all[0], err
+	all, err := c.recorded(ctx, r)
+	s := all[0]
+	if err != nil || r.asker != c.Agent() || s.end != "" && s.end != message.Cancelled {
+		return s, err
+	}
+	mailbox := Mailbox(r.asker)
+	mail, err := c.last(ctx, mailbox.stream, r.answers())
+	if mail.seq != 0 {
+		how := cmp.Or(c.record(mailbox, mail).Outcome, message.Failed)
+		s.end, s.endBy, s.endAt, s.unrecorded = how, mail.publisher(), mail.time, how != s.end
+	}
+	return s, err
+}
+
+// settledStanding is standing for an asker. It records an ending that only the mailbox has, for holders and onlookers.
+func (c *Conn) settledStanding(ctx context.Context, r request) (standing, error) {
+	s, err := c.standing(ctx, r)
+	if err == nil && s.unrecorded {
+		err = c.withdraw(ctx, r, word{Says: s.end, By: s.endBy})
+	}
+	return s, err
+}
+
+// latelyClaimed returns the requests to a role that may have a live claim.
+func (c *Conn) latelyClaimed(ctx context.Context, role string) (map[uint64]bool, error) {
+	claimed, since := map[uint64]bool{}, c.Now().Add(-claimLife)
+	return claimed, c.each(ctx, wire.Claims, query{Since: &since, Filter: wire.Claim(role, "*", "*")}, func(m stored) {
+		seq, _ := strconv.ParseUint(wire.FromEnd(m.subject, 1), 10, 64)
+		claimed[seq] = true
+	})
 }
 
 // over is the error for acting on a request that has ended.

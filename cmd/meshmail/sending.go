@@ -1,14 +1,19 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
@@ -73,9 +78,17 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 	}
 	// The largest budget holds the longest message, bar one made of line breaks or controls.
 	read := protocol.Read{ReplyTo: fmt.Sprint(data["id"]), WaitMs: wait.Milliseconds(), Limit: 1, Budget: message.MaxBudget}
-	for {
-		answer, err := c.Read(ctx, read)
-		if err != nil {
+	waiting, cut := context.WithCancelCause(ctx)
+	defer cut(nil)
+	if data["kind"] == string(message.Anycast) {
+		defer s.cutWait(waiting, fmt.Sprint(data["to"]), read.ReplyTo, cut).Stop()
+	}
+	// Only the first read can be cut short: the later ones fetch the rest of a reply that has come.
+	for reading := waiting; ; reading = ctx {
+		answer, err := c.Read(reading, read)
+		if ended, ok := errors.AsType[*mesh.EndedError](context.Cause(reading)); ok && len(answer.Shown) == 0 {
+			return s.printEnding(cmd, ended, data)
+		} else if err != nil {
 			return err
 		}
 		data["shown"], data["held"] = answer.Shown, answer.Held
@@ -94,9 +107,35 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 		switch {
 		case reply.Part != nil && reply.Part.End < reply.Part.Total:
 		case reply.Outcome != "" && reply.Outcome != message.Done:
-			return fmt.Errorf("request %s ended as %s", read.ReplyTo, reply.Outcome)
+			return &mesh.EndedError{ID: read.ReplyTo, Outcome: reply.Outcome}
 		default:
 			return nil
 		}
 	}
+}
+
+// cutWait runs mesh.Conn.CutWait on a connection of its own, since the read may be in a running sidecar.
+func (s *settings) cutWait(ctx context.Context, role, id string, cut context.CancelCauseFunc) *time.Timer {
+	cfg := s.Config
+	return time.AfterFunc(mesh.CutWaitAfter, func() {
+		if own, err := sidecar.Alone(ctx, cfg); err == nil { // or else the wait keeps its own limit
+			defer own.Close()
+			own.Conn.CutWait(ctx, role, id, cut)
+		}
+	})
+}
+
+// printEnding reports an ending that the wait's read did not get. Any mail is left to the reader that has it.
+func (s *settings) printEnding(cmd *cobra.Command, ended *mesh.EndedError, data map[string]any) (err error) {
+	answer := framing.Answer{Shown: []message.Item{}}
+	if ended.Mail.ID != "" {
+		answer = framing.Inbox(framing.Read{Ranks: [][]message.Item{{ended.Mail}}, Budget: message.MaxBudget, Now: time.Now()})
+	}
+	if data["shown"], data["held"], data["outcome"] = answer.Shown, answer.Held, ended.Outcome; len(answer.Shown) > 0 || s.json {
+		err = s.print(cmd, answer.Text, data)
+	}
+	if err == nil && ended.Outcome != message.Done {
+		return ended
+	}
+	return err
 }

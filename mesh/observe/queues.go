@@ -86,7 +86,7 @@ func (o *Observer) Retry(ctx context.Context, role, id string) (string, error) {
 	return sent.ID, o.Conn.Discard(ctx, letter)
 }
 
-// Discard removes a dead letter, or cancels an open request in its asker's name.
+// Discard removes a dead letter, or cancels an open request and tells its asker and its holder.
 func (o *Observer) Discard(ctx context.Context, role, id string) error {
 	letter, err := o.deadLetter(ctx, role, id)
 	if err != nil {
@@ -105,7 +105,7 @@ func (o *Observer) Discard(ctx context.Context, role, id string) error {
 	}
 	asker, asErr := o.as(r.From)
 	if err = cmp.Or(err, asErr); err == nil {
-		_, err = asker.Cancel(ctx, r.Item)
+		err = asker.CancelFor(ctx, r)
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/message"
@@ -37,7 +36,8 @@ func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, err
 		return tools.Result{}, err
 	}
 	s.say("%s: waiting for request %s to role %s", s.node.ID, id, role)
-	outcome, reply, err := s.await(ctx, role, id)
+	// Not a read, since another reader under this name may clear the reply first.
+	outcome, reply, err := s.car.Conn.AwaitEnding(ctx, role, id)
 	if ctx.Err() != nil {
 		return tools.Result{}, cmp.Or(s.cancel(ctx, role, id), fmt.Errorf("interrupted, so request %s is cancelled", id))
 	} else if err != nil {
@@ -101,23 +101,6 @@ func (s *step) withdraw(ctx context.Context) error {
 func (s *step) cancel(ctx context.Context, role, id string) error {
 	_, err := s.car.Conn.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
 	return err
-}
-
-// await looks for the reply in the mailbox itself, since another reader under this name may clear it first.
-func (s *step) await(ctx context.Context, role, id string) (message.Outcome, message.Item, error) {
-	for {
-		changed := s.car.Inbox.Changed()
-		outcome, reply, err := s.car.Conn.Ending(ctx, role, id)
-		if outcome != "" || err != nil && !errors.Is(err, message.Unreachable) {
-			return outcome, reply, err
-		}
-		select {
-		case <-changed:
-		case <-time.After(5 * time.Second): // a cancellation brings no mail
-		case <-ctx.Done():
-			return "", reply, ctx.Err()
-		}
-	}
 }
 
 // clear confirms the reply. If that fails it is only left unread.

@@ -92,6 +92,7 @@ func TestLookingClearsNothingAndSteppingInWorks(t *testing.T) {
 	}
 
 	mt.Contains(t, s.call("discard", `{"role": "r", "id": %q}`, open), "200")
+	mt.Contains(t, alice.Next().Text, open, "discarded")
 	mt.Contains(t, s.call("retry", `{"role": "r", "id": %q}`, dead), "200")
 	mt.Contains(t, s.call("retry", `{"role": "r", "id": %q}`, dead), "404")
 	again := bob.Next()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
@@ -31,6 +32,8 @@ func (s Session) fill(ctx context.Context, d *mesh.Draft, c content) (err error)
 type sentData struct {
 	mesh.Sent
 	*Leased
+	// Outcome is how a request ended, if the wait was left with no reply to show.
+	Outcome message.Outcome `json:"outcome,omitempty"`
 }
 
 type dmArgs struct {
@@ -86,9 +89,21 @@ func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, c conte
 	}
 	text := s.describe(sent)
 	if waitSeconds > 0 {
+		ctx, cut := context.WithCancelCause(ctx)
+		defer cut(nil)
+		if d.Kind == message.Anycast {
+			defer time.AfterFunc(mesh.CutWaitAfter, func() { s.Conn.CutWait(ctx, sent.To, sent.ID, cut) }).Stop()
+		}
 		answer, err := s.Reader.Read(ctx, inbox.Query{Budget: s.Budget, Wait: seconds(waitSeconds), ReplyTo: sent.ID, Lead: text})
 		if err == nil {
-			return tools.Result{Text: answer.Text, Data: sentData{sent, &Leased{answer.Shown, answer.Held}}}, nil
+			return tools.Result{Text: answer.Text, Data: sentData{Sent: sent, Leased: &Leased{answer.Shown, answer.Held}}}, nil
+		}
+		if ended, ok := errors.AsType[*mesh.EndedError](context.Cause(ctx)); ok {
+			text = fmt.Sprintf("Request %s ended as %s.", sent.ID, ended.Outcome)
+			if ended.Mail.ID != "" {
+				text += " Its reply, " + ended.Mail.ID + ", is in your inbox or history."
+			}
+			return tools.Result{Text: text, Data: sentData{Sent: sent, Leased: &Leased{[]message.Item{}, 0}, Outcome: ended.Outcome}}, nil
 		}
 		// Not an error: the message is sent, and a caller that saw one would send it again.
 		text += " The wait failed (" + framing.Line(err.Error()) + "); any reply will come as mail."
@@ -166,7 +181,7 @@ func (s Session) cancel(ctx context.Context, args cancelArgs) (tools.Result, err
 	if err != nil {
 		return tools.Result{}, err
 	}
-	claimant, err := s.Conn.Cancel(ctx, r.Item)
+	claimant, err := s.Conn.CancelSent(ctx, r)
 	data, text := Cancelled{[]string{r.ID}, []string{}}, "Cancelled "+r.ID+"."
 	if claimant != "" {
 		data.Told, text = []string{claimant}, text+" Its holder, "+claimant+", is told."

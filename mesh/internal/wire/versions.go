@@ -16,6 +16,7 @@ var (
 	ReceiptSchema    = Schema{"receipt", 1}
 	DeadlineSchema   = Schema{"deadline", 1}
 	ClaimSchema      = Schema{"claim", 1}
+	OverRunsSchema   = Schema{"ended requests", 1}
 	DeadLetterSchema = Schema{"dead letter", 1}
 	CardSchema       = Schema{"card", 1}
 	PositionSchema   = Schema{"position", 1}

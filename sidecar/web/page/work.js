@@ -28,7 +28,7 @@ function requestRow(r, state, refresh) {
     await refresh();
   };
   const discard = async () => {
-    if (!confirm(dead ? "Discard this dead letter for good?" : `Cancel this request of ${r.from}'s? Its holder is told; ${r.from} is not.`)) return;
+    if (!confirm(dead ? "Discard this dead letter for good?" : `Cancel this request of ${r.from}'s? ${r.from} and its holder are told.`)) return;
     await call("discard", params);
     await refresh();
   };

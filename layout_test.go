@@ -42,7 +42,7 @@ func TestImportsPointDown(t *testing.T) {
 			"is outside the six folders":             layer(name) < 0,
 			"has no package comment":                 p.Doc == "",
 			"imports from above it":                  slices.ContainsFunc(p.Imports, func(i string) bool { return strings.HasPrefix(i, module) && layer(i) < layer(name) }),
-			"imports nats-server":                    name != "mesh/broker" && has(p.Imports, "nats-server"),
+			"imports nats-server":                    name != "mesh/broker" && slices.ContainsFunc(p.Imports, func(i string) bool { return strings.HasSuffix(i, "nats-server/v2/server") }),
 			"imports NATS":                           !strings.HasPrefix(name, "mesh") && name != "cmd/bench" && has(p.Imports, "nats-io"),
 			"links NATS":                             (name == "sidecar/client" || name == "framing" || strings.HasPrefix(name, "executor")) && has(p.Deps, "nats-io"),
 			"imports more than the standard library": name == "mesh/message" && has(p.Imports, "."),

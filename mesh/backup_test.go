@@ -68,7 +68,7 @@ func TestRestoreBringsBackMailAndPositions(t *testing.T) {
 	manifest, _ := archive.Create("meshmail.json")
 	_, _ = manifest.Write([]byte(`{"format": 2, "streams": {}}`))
 	mt.Must(t, archive.Close())
-	for says, content := range map[string][]byte{"checksum": flipped, "not a whole backup": whole[:len(whole)/2], "newer meshmail": newer.Bytes()} {
+	for says, content := range map[string][]byte{"crc mismatch": flipped, "not a whole backup": whole[:len(whole)/2], "newer meshmail": newer.Bytes()} {
 		mt.Must(t, os.WriteFile(path+".bad", content, 0o600))
 		refusedRestore(other, path+".bad", says)
 	}

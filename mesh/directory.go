@@ -177,6 +177,21 @@ func (c *Conn) names(ctx context.Context, kind string) ([]string, error) {
 	return slices.Compact(names), err
 }
 
+// PromisedStreams returns the streams of the agents and roles in the directory.
+func (c *Conn) PromisedStreams(ctx context.Context) (streams []string, err error) {
+	err = c.each(ctx, wire.Directory, query{Seq: 1, Filter: wire.Entry("*", "*")}, func(s stored) {
+		switch name := wire.FromEnd(s.subject, 0); wire.FromEnd(s.subject, 1) {
+		case wire.AgentEntry:
+			streams = append(streams, wire.MailStream(name), wire.LogStream(name))
+		case wire.RoleEntry:
+			streams = append(streams, wire.RoleStream(name))
+		case wire.FilesEntry:
+			streams = append(streams, wire.FileStream(name))
+		}
+	})
+	return streams, err
+}
+
 // Register enters an agent, role or channel in the directory, and reports whether it is new.
 func (c *Conn) Register(ctx context.Context, kind message.Kind, name string) (bool, error) {
 	if err := c.admitted(kind, name); err != nil {
@@ -185,6 +200,9 @@ func (c *Conn) Register(ctx context.Context, kind message.Kind, name string) (bo
 	_, err := c.put(ctx, wire.Entry(entryKinds[kind], name), Card{}, jetstream.WithExpectLastSequencePerSubject(0))
 	if errors.Is(err, message.Conflict) {
 		return false, nil
+	}
+	if errors.Is(err, message.Full) {
+		err = fmt.Errorf("the directory of space %s is at %w, so it takes no new name", c.Space(), c.nameCap(ctx, wire.Directory, err))
 	}
 	return err == nil, err
 }

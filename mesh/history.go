@@ -64,8 +64,8 @@ func (c *Conn) Lookup(ctx context.Context, id string) (Record, error) {
 	for _, role := range c.opts.Roles {
 		feeds = append(feeds, Requests(role))
 	}
-	if i := slices.IndexFunc(feeds, func(f Feed) bool { return f.store == ref.Store }); i >= 0 {
-		if r, err := c.At(ctx, feeds[i], ref.Seq); err == nil && r.Fault == nil || err != nil && !errors.Is(err, message.NotFound) {
+	for _, f := range slices.DeleteFunc(feeds, func(f Feed) bool { return f.store != ref.Store }) {
+		if r, err := c.At(ctx, f, ref.Seq); err == nil && r.Fault == nil || err != nil && !errors.Is(err, message.NotFound) {
 			return r, err
 		}
 	}

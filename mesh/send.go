@@ -162,7 +162,8 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 		err = fmt.Errorf("%w. The message may not be stored; a send with a key is safe to repeat", err)
 	}
 	if err != nil {
-		return Sent{}, 0, err
+		// A role's queue has the same cap as a mailbox, and posts are never refused.
+		return Sent{}, 0, c.nameCap(ctx, wire.MailStream(d.To), err)
 	}
 	store := message.StoreOf(ack.Stream)
 	sent := Sent{ID: store.ID(ack.Sequence), Kind: d.Kind, To: d.To, Repeat: ack.Duplicate && d.Key != ""}
@@ -176,11 +177,13 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 func (c *Conn) mail(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, error) {
 	absent := c.absent.probe(c.nc, wire.Here(d.To))
 	sent, _, err := c.store(ctx, subject, d, opts...)
-	for errors.Is(err, message.Full) && c.opts.MakeRoom != nil {
-		if made, roomErr := c.opts.MakeRoom(ctx, d.To); !made {
-			err = cmp.Or(roomErr, err)
+	for more := true; more && errors.Is(err, message.Full); {
+		var roomErr error
+		if more, roomErr = c.freeRoom(ctx, d.To); roomErr != nil {
+			err = roomErr
 			break
 		}
+		// Tried even if nothing was left to remove: another sender may just have removed it.
 		sent, _, err = c.store(ctx, subject, d, opts...)
 	}
 	sent.Offline = absent() && d.To != c.Agent()
@@ -192,7 +195,9 @@ func whenFull(err error, what string) error {
 		return err
 	}
 	limit := "its limit of unread messages"
-	if strings.Contains(err.Error(), "per subject") {
+	if bytes, ok := errors.AsType[byteLimit](err); ok {
+		limit = bytes.Error()
+	} else if strings.Contains(err.Error(), "per subject") {
 		limit = "its limit of unread messages from one sender, which is half the whole"
 	}
 	return message.Full.Errorf("%s is full: it is at %s. Nothing was stored; send again once some are read", what, limit)

@@ -21,51 +21,8 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// A backup is a zip file of JetStream's own snapshots, each under its stream's name, and a manifest.
-const manifestName = "meshmail.json"
-
 // transferTimeout is how long the broker may take over one step of a snapshot or its restoring.
 const transferTimeout = time.Minute
-
-type manifest struct {
-	Format int    `json:"format"`
-	Space  string `json:"space"`
-	// Seal identifies the keys of its private channels, if it has any.
-	Seal    string     `json:"seal,omitempty"`
-	Streams []snapshot `json:"streams"`
-	// Late counts each role's requests that came while the backup ran. It may hold their answers.
-	Late map[string]uint64 `json:"late,omitempty"`
-}
-
-type snapshot struct {
-	Config jetstream.StreamConfig `json:"config"`
-	State  jetstream.StreamState  `json:"state"`
-}
-
-// Contents is what a backup holds.
-type Contents struct {
-	Space  string `json:"space"`
-	Agents int    `json:"agents"`
-	// Messages counts mail, requests, posts and mentions.
-	Messages uint64 `json:"messages"`
-}
-
-func (m manifest) contents() Contents {
-	c := Contents{Space: m.Space}
-	for _, s := range m.Streams {
-		if isA(s.Config.Name, wire.MailStream("")) {
-			c.Agents++
-		}
-		if isA(s.Config.Name, wire.MailStream(""), wire.RoleStream(""), wire.Posts) {
-			c.Messages += s.State.Msgs
-		}
-	}
-	return c
-}
-
-func isA(stream string, kinds ...string) bool {
-	return slices.ContainsFunc(kinds, func(kind string) bool { return strings.HasPrefix(stream, kind) })
-}
 
 func (o *Operator) seal() string {
 	return fmt.Sprintf("%x", sha256.Sum256(o.keys.channelKey(o.Space(), "")))
@@ -86,36 +43,35 @@ func (o *Operator) Streams(ctx context.Context) (streams []*jetstream.StreamInfo
 	return streams, err
 }
 
-// Backup writes all of the space to w. Agents may go on meanwhile.
+// sharedStreams are the streams that every space has.
+var sharedStreams = []string{wire.Positions, wire.Directory, wire.Claims, wire.Posts}
+
+// Backup writes all of the space to w, or fails. Agents may go on meanwhile.
 func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
-	m, archive := manifest{Format: wire.BackupVersion, Space: o.Space(), Late: map[string]uint64{}}, zip.NewWriter(w)
-	// What points at a message is taken before the message, and a request before its
-	// answer. So a restored space may repeat something, and skips nothing.
+	m, archive := manifest{Format: wire.BackupVersion, Space: o.Space()}, zip.NewWriter(w)
+	expected, err := o.expectedStreams(ctx)
+	if err != nil {
+		return Contents{}, err
+	}
+	// What points at a message is taken before the message, and a request before its end and
+	// its answer. So a restored space may repeat something, and skips nothing. The last round takes the rest.
+	taken := map[string]bool{}
 	for _, kinds := range [][]string{
-		{wire.Positions, wire.Directory, wire.Claims}, {wire.LogStream("")}, {wire.RoleStream("")},
-		{wire.MailStream(""), wire.Posts}, {wire.FileStream("")},
+		{wire.Positions, wire.Directory}, {wire.LogStream("")}, {wire.RoleStream("")}, {wire.Claims},
+		{wire.MailStream(""), wire.Posts}, {""},
 	} {
 		streams, err := o.Streams(ctx)
-		if len(streams) == 0 {
-			return Contents{}, cmp.Or(err, o.unused())
-		}
 		for _, s := range streams {
-			if err == nil && isA(s.Config.Name, kinds...) {
-				err = o.snapshot(ctx, s.Config.Name, archive, &m)
+			if name := s.Config.Name; err == nil && !taken[name] && isA(name, kinds...) {
+				taken[name], err = true, o.snapshot(ctx, name, archive, &m)
 			}
 		}
 		if err != nil {
 			return Contents{}, err
 		}
 	}
-	for _, s := range m.Streams {
-		if role, ok := strings.CutPrefix(s.Config.Name, wire.RoleStream("")); ok {
-			now, err := o.JetStream().Stream(ctx, s.Config.Name)
-			if err != nil {
-				return Contents{}, err
-			}
-			m.Late[role] = now.CachedInfo().State.LastSeq - s.State.LastSeq
-		}
+	if missing := slices.DeleteFunc(expected, func(name string) bool { return taken[name] }); len(missing) > 0 {
+		return Contents{}, lacks(missing[0])
 	}
 	channels, err := o.Channels(ctx)
 	if slices.ContainsFunc(channels, func(name string) bool { return strings.HasPrefix(name, mesh.PrivatePrefix) }) {
@@ -126,6 +82,23 @@ func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
 		return Contents{}, err
 	}
 	return m.contents(), errors.Join(json.NewEncoder(file).Encode(m), archive.Close())
+}
+
+// expectedStreams returns the streams that the directory promises.
+func (o *Operator) expectedStreams(ctx context.Context) ([]string, error) {
+	streams, err := o.Streams(ctx)
+	if len(streams) == 0 || err != nil {
+		return nil, cmp.Or(err, o.unused())
+	}
+	if !slices.ContainsFunc(streams, func(s *jetstream.StreamInfo) bool { return s.Config.Name == wire.Directory }) {
+		return nil, lacks(wire.Directory)
+	}
+	promised, err := o.PromisedStreams(ctx)
+	return append(promised, sharedStreams...), err
+}
+
+func lacks(stream string) error {
+	return fmt.Errorf("the broker does not have stream %s, so a backup would leave it out: `meshmail doctor` says whether it is damaged", stream)
 }
 
 func (o *Operator) unused() error {
@@ -140,6 +113,11 @@ func (o *Operator) snapshot(ctx context.Context, stream string, archive *zip.Wri
 		return err
 	}
 	defer func() { _ = chunks.Unsubscribe() }()
+	if _, known := wire.StreamNamed(stream); !known {
+		return fmt.Errorf("stream %s was %w", stream, wire.ErrNewer)
+	} else if len(m.Streams) == maxStreams {
+		return errTooManyStreams
+	}
 	var s snapshot
 	request, _ := json.Marshal(map[string]any{"deliver_subject": chunks.Subject, "no_consumers": true})
 	if err := o.transfer(ctx, "$JS.API.STREAM.SNAPSHOT."+stream, request, &s); err != nil {
@@ -147,22 +125,47 @@ func (o *Operator) snapshot(ctx context.Context, stream string, archive *zip.Wri
 	}
 	m.Streams = append(m.Streams, s)
 	file, err := archive.CreateHeader(&zip.FileHeader{Name: stream, Method: zip.Store, Modified: time.Now()}) // it comes compressed
-	for err == nil {
-		step, cancel := context.WithTimeout(ctx, transferTimeout)
-		chunk, nextErr := chunks.NextMsgWithContext(step)
-		switch cancel(); {
-		case nextErr != nil:
-			err = nextErr
-		case len(chunk.Data) > 0:
-			_, err = file.Write(chunk.Data)
-			_ = chunk.Respond(nil) // the last chunk asks for no answer
-		case chunk.Header.Get("Description") != "":
-			err = errors.New(chunk.Header.Get("Description"))
-		default:
-			return nil
-		}
+	if err != nil {
+		return err
 	}
-	return fmt.Errorf("stream %s: %w", stream, err)
+	// Checked as a restore will, since a broker that fails to read a message just ends the snapshot.
+	content := io.TeeReader(&download{ctx: ctx, chunks: chunks}, file)
+	if _, err = copySnapshot(io.Discard, content, 0); err == nil {
+		_, err = io.Copy(io.Discard, content)
+	}
+	if err != nil {
+		return fmt.Errorf("stream %s: %w", stream, err)
+	}
+	return nil
+}
+
+// download reads a snapshot from the broker, chunk by chunk.
+type download struct {
+	ctx    context.Context
+	chunks *nats.Subscription
+	rest   []byte
+	ended  bool
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	if len(d.rest) == 0 && !d.ended {
+		step, cancel := context.WithTimeout(d.ctx, transferTimeout)
+		defer cancel()
+		chunk, err := d.chunks.NextMsgWithContext(step)
+		if err != nil {
+			return 0, err
+		} else if why := chunk.Header.Get("Description"); why != "" && len(chunk.Data) == 0 {
+			return 0, errors.New(why)
+		}
+		_ = chunk.Respond(nil) // the last chunk asks for no answer
+		d.rest, d.ended = chunk.Data, len(chunk.Data) == 0
+	}
+	if d.ended {
+		return 0, io.EOF
+	}
+	n := copy(p, d.rest)
+	d.rest = d.rest[n:]
+	return n, nil
 }
 
 // transfer makes a request that must not be repeated, and decodes any answer into result.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -58,20 +59,6 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 	if err := o.cancelAll(ctx, agent); err != nil {
 		return err
 	}
-	box, err := o.Extent(ctx, mesh.Mailbox(agent))
-	if err != nil {
-		return err
-	}
-	position, _, err := o.LoadPosition(ctx, agent)
-	if err == nil {
-		err = o.As(agent).Abandon(ctx, position.Track(mesh.MailTrack).Done)
-	}
-	if err != nil {
-		return err
-	}
-	// This stays behind, for Provision.
-	position = mesh.Position{}
-	position.Track(mesh.MailTrack).Done.Add(0, box.Last)
 	js := o.JetStream()
 	directory, err := js.Stream(ctx, wire.Directory)
 	for _, kind := range []string{wire.FilesEntry, wire.AgentEntry} {
@@ -79,8 +66,27 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 			err = directory.Purge(ctx, jetstream.WithPurgeSubject(wire.Entry(kind, agent)))
 		}
 	}
+	if err != nil {
+		return err
+	}
+	last, err := o.closeMailbox(ctx, agent)
+	if err != nil {
+		return err
+	}
+	position, _, err := o.LoadPosition(ctx, agent)
 	if err == nil {
-		_, err = js.Publish(ctx, wire.Position(agent), wire.Encode(position))
+		err = o.As(agent).Abandon(ctx, position.Track(mesh.MailTrack).Done)
+	}
+	// This stays behind for firstSeq, in the directory too because positions are not synced.
+	position = mesh.Position{}
+	position.Track(mesh.MailTrack).Done.Add(0, last+inFlight)
+	for _, subject := range []string{wire.Entry(wire.ForgottenEntry, agent), wire.Position(agent)} {
+		if err == nil {
+			_, err = js.Publish(ctx, subject, wire.Encode(position))
+		}
+	}
+	if err != nil {
+		return err
 	}
 	for _, stream := range []string{wire.MailStream(agent), wire.LogStream(agent), wire.FileStream(agent)} {
 		if err == nil || errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -91,6 +97,36 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 		return nil
 	}
 	return err
+}
+
+// inFlight is more than the sends that a broker can still store after their mailbox is closed.
+const inFlight = 1 << 12
+
+// closedTo is the only sender of a closed mailbox. No agent can have that name.
+const closedTo = "CLOSED"
+
+func closed(s jetstream.StreamConfig) bool {
+	return len(s.Subjects) == 1 && wire.FromEnd(s.Subjects[0], 0) == closedTo
+}
+
+// closeMailbox stops a mailbox from taking mail, and returns its last sequence. Provision opens it again.
+func (o *Operator) closeMailbox(ctx context.Context, agent string) (uint64, error) {
+	box, err := o.own(ctx, wire.MailStream(agent))
+	if err != nil {
+		return 0, err
+	}
+	subject := wire.Mail(agent, closedTo)
+	box.Config.Subjects = []string{subject}
+	if _, err := o.JetStream().UpdateStream(ctx, box.Config); err != nil {
+		return 0, err
+	}
+	// The mailbox takes writes in order, so its refusal of this one comes after those that were queued.
+	_, err = o.JetStream().Publish(ctx, subject, nil, jetstream.WithExpectLastSequence(math.MaxInt64))
+	if _, refused := errors.AsType[*jetstream.APIError](err); !refused && err != nil {
+		return 0, err
+	}
+	extent, err := o.Extent(ctx, mesh.Mailbox(agent))
+	return extent.Last, err
 }
 
 func (o *Operator) cancelAll(ctx context.Context, agent string) error {

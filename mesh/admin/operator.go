@@ -57,24 +57,16 @@ func (o *Operator) Provision(ctx context.Context, agent string, roles []string, 
 		return err
 	}
 	defer unlock()
-	keep, err := o.provisionSpace(ctx, limits.Keep)
+	keep, capacity, err := o.provisionSpace(ctx, limits.Keep)
 	if err != nil {
 		return fmt.Errorf("setting up space %s: %w", o.Space(), err)
 	}
 	streams := wire.AgentStreams(agent, cmp.Or(limits.Mailbox, message.DefaultMailbox), keep)
-	// A name that was forgotten goes on from its old position, so no id is given twice.
-	position, _, err := o.LoadPosition(ctx, agent)
-	if err != nil {
-		return err
-	}
-	if read := position.Track(mesh.MailTrack).Done.Skip(0); read > 0 {
-		streams[0].FirstSeq = read + 1
-	}
 	for _, role := range roles {
 		streams = append(streams, wire.RoleQueue(role))
 	}
 	for _, want := range streams {
-		if err := o.ensureStream(ctx, want, limits.Mailbox != 0 && want.Name == wire.MailStream(agent)); err != nil {
+		if err := o.ensureStream(ctx, want, capacity, limits.Mailbox != 0 && want.Name == wire.MailStream(agent)); err != nil {
 			return fmt.Errorf("setting up %s in space %s: %w", agent, o.Space(), err)
 		}
 	}
@@ -95,40 +87,57 @@ func (o *Operator) ProvisionSpace(ctx context.Context) error {
 		return err
 	}
 	defer unlock()
-	_, err = o.provisionSpace(ctx, 0)
+	_, _, err = o.provisionSpace(ctx, 0)
 	return err
 }
 
-func (o *Operator) provisionSpace(ctx context.Context, given time.Duration) (keep time.Duration, err error) {
-	err = o.Patiently(ctx, func(ctx context.Context) (err error) { keep, err = o.keep(ctx, given); return err })
+// provisionSpace returns how long the space keeps posts, which a given time changes, and its capacity.
+func (o *Operator) provisionSpace(ctx context.Context, given time.Duration) (keep time.Duration, capacity wire.Capacity, err error) {
+	posts, err := o.posts(ctx)
+	if err != nil {
+		return 0, capacity, err
+	}
+	keep, capacity = cmp.Or(given, posts.MaxAge, message.DefaultKeep), wire.CapacityOf(posts)
+	if posts.Name == "" {
+		capacity, err = o.measure(ctx)
+	} else if capacity.Disk == 0 {
+		capacity, err = o.capStreams(ctx)
+	}
 	for _, want := range wire.SpaceStreams(keep) {
+		if want.Name == wire.Posts {
+			wire.SetCapacity(&want, capacity)
+		}
 		if err == nil {
-			err = o.ensureStream(ctx, want, false)
+			err = o.ensureStream(ctx, want, capacity, false)
 		}
 	}
-	return keep, err
+	return keep, capacity, err
 }
 
 // ProvisionFiles lets an agent store artifacts.
 func (o *Operator) ProvisionFiles(ctx context.Context, agent string) error {
-	if err := o.ensureStream(ctx, wire.Files(agent), false); err != nil {
-		return err
+	posts, err := o.posts(ctx)
+	if err == nil {
+		err = o.ensureStream(ctx, wire.Files(agent), wire.CapacityOf(posts), false)
 	}
-	_, err := o.Register(ctx, mesh.FileStore, agent)
+	if err == nil {
+		_, err = o.Register(ctx, mesh.FileStore, agent)
+	}
 	return err
 }
 
-func (o *Operator) keep(ctx context.Context, given time.Duration) (time.Duration, error) {
-	if given != 0 {
-		return given, nil
-	}
-	posts, err := o.own(ctx, wire.Posts)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return message.DefaultKeep, nil
-	} else if err != nil {
-		return 0, err
-	}
-	return posts.Config.MaxAge, nil
+// posts returns the configuration that holds the space's settings. It is zero in a new space.
+func (o *Operator) posts(ctx context.Context) (config jetstream.StreamConfig, err error) {
+	err = o.Patiently(ctx, func(ctx context.Context) error {
+		posts, err := o.own(ctx, wire.Posts)
+		if err == nil {
+			config = posts.Config
+		} else if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return nil
+		}
+		return err
+	})
+	return config, err
 }
 
 // Fit suits a stream to where the mesh runs.
@@ -160,9 +169,9 @@ func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error
 	}
 }
 
-func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig, resize bool) error {
+func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig, capacity wire.Capacity, resize bool) error {
 	o.Fit(&want)
-	return o.Patiently(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, resize) })
+	return o.Patiently(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, capacity, resize) })
 }
 
 // own returns a stream, or refuses one that a handed account has under the same name for its own ends.
@@ -179,20 +188,24 @@ func (o *Operator) own(ctx context.Context, name string) (*jetstream.StreamInfo,
 
 func ours(s *jetstream.StreamInfo) bool { return s.Config.Metadata[wire.FormatKey] != "" }
 
-func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConfig, resize bool) error {
+func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConfig, capacity wire.Capacity, resize bool) error {
 	js := o.JetStream()
 	have, err := o.own(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		_, err = js.CreateStream(ctx, want)
-		return err
+		if want.FirstSeq, err = o.firstSeq(ctx, want.Name); err != nil {
+			return err
+		}
+		return o.withCap(ctx, want, capacity, capacity.Cap(want.Name), js.CreateStream)
 	} else if err != nil {
 		return err
 	}
 	want.Replicas, want.PersistMode, want.FirstSeq = have.Config.Replicas, have.Config.PersistMode, have.Config.FirstSeq
+	want.Metadata = have.Config.Metadata
+	wire.SetCap(&want, have.Config.MaxBytes)
 	if !resize {
 		want.MaxMsgs, want.MaxMsgsPerSubject = have.Config.MaxMsgs, have.Config.MaxMsgsPerSubject
 	}
-	if want.MaxMsgs == have.Config.MaxMsgs && want.MaxAge == have.Config.MaxAge {
+	if want.MaxMsgs == have.Config.MaxMsgs && want.MaxAge == have.Config.MaxAge && !closed(have.Config) {
 		return nil
 	}
 	// The broker would meet a lower limit by dropping the oldest mail, read or not.

@@ -1,14 +1,13 @@
 package admin
 
 import (
-	"archive/zip"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -20,53 +19,6 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// Backup is a backup file that has been checked from end to end.
-type Backup struct {
-	*zip.ReadCloser
-	manifest
-}
-
-// OpenBackup checks a file that Operator.Backup wrote.
-func OpenBackup(path string) (*Backup, error) {
-	archive, err := zip.OpenReader(path)
-	if _, unread := errors.AsType[*fs.PathError](err); unread {
-		return nil, err
-	}
-	b := &Backup{ReadCloser: archive}
-	if err == nil {
-		if err = b.check(); err == nil {
-			return b, nil
-		}
-		_ = archive.Close()
-	}
-	if errors.Is(err, wire.ErrNewer) {
-		return nil, message.Invalid.Errorf("%s was %w", path, err)
-	}
-	return nil, message.Invalid.Errorf("%s is not a whole backup from `meshmail backup`: %w", path, err)
-}
-
-func (b *Backup) check() error {
-	text, err := fs.ReadFile(b, manifestName)
-	if err = cmp.Or(err, json.Unmarshal(text, &b.manifest)); b.Format > wire.BackupVersion {
-		return wire.ErrNewer
-	}
-	for _, s := range b.Streams {
-		if err == nil {
-			err = b.checkCRC(s.Config.Name)
-		}
-	}
-	return err
-}
-
-func (b *Backup) checkCRC(stream string) error {
-	file, err := b.Open(stream)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(io.Discard, file)
-	return errors.Join(err, file.Close())
-}
-
 // Restore fills a space in which nothing has been sent. If it fails, the space is left empty.
 func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err error) {
 	if b.Seal != "" && b.Seal != o.seal() {
@@ -77,7 +29,7 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 		return Contents{}, err
 	}
 	defer unlock()
-	if err := o.checkUnused(ctx, b); err != nil {
+	if err := cmp.Or(o.checkUnused(ctx, b), o.checkRoom(b)); err != nil {
 		return Contents{}, err
 	}
 	defer func() {
@@ -88,23 +40,84 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 	if err := o.empty(ctx); err != nil {
 		return Contents{}, err
 	}
+	var directory snapshot
+	skipped := map[string]mesh.Span{}
+	for _, s := range b.Streams {
+		name, skip := s.Config.Name, uint64(0)
+		if name == wire.Directory {
+			directory = s
+			continue
+		} else if wire.GivesIDs(name) {
+			skip = newSkip()
+		}
+		skipped[name] = mesh.Span{After: s.State.LastSeq, UpTo: s.State.LastSeq + skip}
+		if err := o.restore(ctx, b, s, skip); err != nil {
+			return Contents{}, fmt.Errorf("stream %s: %w", name, err)
+		}
+	}
+	if err := o.reconcile(ctx, skipped); err != nil {
+		return Contents{}, err
+	}
 	// The directory goes last: until it is there, no agent can enter.
-	for _, last := range []bool{false, true} {
-		for _, s := range b.Streams {
-			if last == (s.Config.Name == wire.Directory) {
-				if err := o.restore(ctx, b, s); err != nil {
-					return Contents{}, fmt.Errorf("stream %s: %w", s.Config.Name, err)
-				}
+	directory.Config.Metadata = maps.Clone(directory.Config.Metadata)
+	directory.Config.Metadata[wire.FloorKey] = wire.Token(floorOf(directory.Config) + newSkip())
+	if err := o.restore(ctx, b, directory, 0); err != nil {
+		return Contents{}, fmt.Errorf("stream %s: %w", wire.Directory, err)
+	}
+	_, err = o.capStreams(ctx)
+	return b.contents(), err
+}
+
+// newSkip returns how many sequences a restored stream skips: more than it is likely to have used since
+// the backup. The number is random, so that two restores of one backup do not give out the same ids either.
+func newSkip() uint64 { return 1<<24 + rand.Uint64N(1<<26) }
+
+// reconcile makes positions and logs agree with the streams that were restored, and with what those skipped.
+func (o *Operator) reconcile(ctx context.Context, skipped map[string]mesh.Span) error {
+	positions, err := o.Positions(ctx)
+	if err != nil {
+		return err
+	}
+	for stream := range skipped {
+		if agent, ok := strings.CutPrefix(stream, wire.MailStream("")); ok {
+			positions[agent] = positions[agent] // one that has read nothing may have none
+		} else if role, ok := strings.CutPrefix(stream, wire.RoleStream("")); ok {
+			hasLog := func(agent string) bool { _, has := skipped[wire.LogStream(agent)]; return has }
+			if err := o.LogRequests(ctx, role, hasLog); err != nil {
+				return err
 			}
 		}
 	}
-	// A new request must not get the id of one whose answer is in a mailbox. Holders clear these away.
-	for role, late := range b.Late {
-		for ; late > 0 && err == nil; late-- {
-			_, err = o.JetStream().Publish(ctx, wire.Ask(role, OperatorName), nil)
+	for agent := range positions {
+		if err := o.markDone(ctx, agent, func(p *mesh.Position) {
+			mail := &p.Track(mesh.MailTrack).Done
+			gap, exists := skipped[wire.MailStream(agent)]
+			if !exists { // it was forgotten, and its name may have been used again since
+				gap.UpTo = mail.Skip(0) + newSkip()
+			}
+			mail.Add(gap.After, gap.UpTo)
+			for name, track := range p.Tracks {
+				if strings.HasPrefix(name, "#") { // a channel's
+					track.Done.Add(skipped[wire.Posts].After, skipped[wire.Posts].UpTo)
+				}
+			}
+		}); err != nil {
+			return err
 		}
 	}
-	return b.contents(), err
+	return nil
+}
+
+// checkRoom refuses a backup that would fill the disk. A small file can unpack to any size.
+func (o *Operator) checkRoom(b *Backup) error {
+	var mib float64
+	for _, s := range b.Streams {
+		mib += float64(s.State.Bytes) / (1 << 20)
+	}
+	if _, free, known := o.disk(); known && mib > float64(free>>20) {
+		return message.Full.Errorf("the backup holds %.0f MiB, and the broker's disk has %d MiB free", mib, free>>20)
+	}
+	return nil
 }
 
 func (o *Operator) checkUnused(ctx context.Context, b *Backup) error {
@@ -113,12 +126,12 @@ func (o *Operator) checkUnused(ctx context.Context, b *Backup) error {
 		return err // it is new, or a restore was killed
 	}
 	if slices.ContainsFunc(streams, func(s *jetstream.StreamInfo) bool {
-		return s.State.LastSeq > 0 && !isA(s.Config.Name, wire.Directory, wire.Positions)
+		return s.State.LastSeq >= max(1, s.Config.FirstSeq) && !isA(s.Config.Name, wire.Directory, wire.Positions)
 	}) {
 		return message.Conflict.Errorf("space %s already has messages, which a restore would replace: give another --space or --home", o.Space())
 	}
 	for _, s := range streams {
-		if !slices.ContainsFunc(b.Streams, func(have snapshot) bool { return have.Config.Name == s.Config.Name }) {
+		if !b.Streams.has(s.Config.Name) {
 			_, name, _ := strings.Cut(s.Config.Name, "_")
 			return message.Conflict.Errorf("space %s has set up %s, which the backup lacks: restore before anyone is invited, or forget that agent first", o.Space(), name)
 		}
@@ -138,21 +151,15 @@ func (o *Operator) empty(ctx context.Context) error {
 	return err
 }
 
-func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot) error {
-	s.Config.PersistMode = wire.PersistMode(s.Config.Name)
+func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot, skip uint64) error {
 	o.Fit(&s.Config)
 	to, err := o.beginRestore(ctx, s)
 	if err != nil {
 		return err
 	}
-	file, err := b.Open(s.Config.Name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
 	// The broker syncs each message, and gives up if one block takes it five seconds. So the blocks are made small.
 	blocks := s2.NewWriter(to, s2.WriterBlockSize(16<<10), s2.WriterConcurrency(1))
-	_, err = io.Copy(blocks, s2.NewReader(file))
+	_, err = b.copy(blocks, s.Config.Name, skip)
 	if err = cmp.Or(err, blocks.Close()); err != nil {
 		return err
 	}

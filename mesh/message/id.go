@@ -17,7 +17,10 @@ const (
 	unmix = 0xf1de83e19937733d
 )
 
-// Store identifies a stream inside an id.
+// MaxSeq is the last sequence that an id can hold.
+const MaxSeq = 1<<seqBits - 1
+
+// Store is a hash of a stream's name. Streams that share one are given sequences far apart.
 type Store uint32
 
 // StoreOf returns the Store of a stream name.
@@ -50,7 +53,7 @@ func ParseID(id string) (Ref, error) {
 	whole, part, isPart := strings.Cut(strings.Trim(id, " \t\r\n[]"), ".")
 	n, err := strconv.ParseUint(whole, 36, 64)
 	n *= unmix
-	ref := Ref{Store: Store(n >> seqBits), Seq: n & (1<<seqBits - 1)}
+	ref := Ref{Store: Store(n >> seqBits), Seq: n & MaxSeq}
 	if err == nil && isPart {
 		_, err = fmt.Sscanf(part, "%d-%d", &ref.Start, &ref.End)
 	}

@@ -29,6 +29,10 @@ const (
 	// KeyWindow is how long a repeated key returns the first id.
 	KeyWindow = time.Hour
 
+	// MaxMailboxBytes caps a mailbox or a role's queue, and MaxPostBytes a space's posts. A small disk lowers both.
+	MaxMailboxBytes = 512 << 20
+	MaxPostBytes    = 1 << 30
+
 	DefaultMailbox = 200_000
 	DefaultKeep    = 30 * 24 * time.Hour
 )

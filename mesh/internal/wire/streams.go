@@ -30,11 +30,18 @@ func FileStream(agent string) string { return "FILES_" + agent }
 // RoleStream holds a role's open requests and dead letters.
 func RoleStream(role string) string { return "ROLE_" + role }
 
-// maxRecord leaves room for an envelope's fields and headers around the longest text.
-const maxRecord = message.MaxText + 32<<10
+// MaxRecord leaves room for an envelope's fields and headers around the longest text.
+const MaxRecord = message.MaxText + 32<<10
 
 // FormatKey holds StreamVersion in a stream's metadata.
 const FormatKey = "meshmail.format"
+
+// FloorKey holds, in the directory's metadata, the sequence after which a new mailbox or queue starts.
+// A restore raises it, since streams that were made after the backup have given out ids.
+const FloorKey = "meshmail.floor"
+
+// ForgottenEntry is the kind of directory entry that holds a forgotten agent's last read position.
+const ForgottenEntry = "forgotten"
 
 // PersistMode spares two streams their syncs. Losing the newest position repeats
 // mail and loses none, and a log only ever lags.
@@ -47,7 +54,7 @@ func PersistMode(stream string) jetstream.PersistModeType {
 
 func stream(name string, subjects ...string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name: name, Subjects: subjects, AllowDirect: true, MaxMsgSize: maxRecord,
+		Name: name, Subjects: subjects, AllowDirect: true, MaxMsgSize: MaxRecord,
 		Metadata: map[string]string{FormatKey: Token(uint64(StreamVersion))}, PersistMode: PersistMode(name),
 	}
 }
@@ -104,12 +111,30 @@ func RoleQueue(role string) jetstream.StreamConfig {
 	return s
 }
 
-// Files returns the stream of an agent's artifacts. Its sidecar keeps the quota in
-// bytes, since the broker would reserve a MaxBytes in full for every agent.
+// Files returns the stream of an agent's artifacts.
 func Files(agent string) jetstream.StreamConfig {
 	s := stream(FileStream(agent), Piece(agent, "*", "*"), Hold(agent+".*.*", "*"), Packed(agent, "*"))
 	s.Discard, s.MaxMsgs, s.MaxMsgsPerSubject = jetstream.DiscardNew, 1_000_000, 1
 	return s
+}
+
+// StreamNamed returns the default configuration of a stream, or false if the name is not one of meshmail's.
+func StreamNamed(name string) (jetstream.StreamConfig, bool) {
+	all := SpaceStreams(message.DefaultKeep)
+	if _, owner, _ := strings.Cut(name, "_"); message.ValidName(owner) {
+		all = append(AgentStreams(owner, message.DefaultMailbox, message.DefaultKeep), RoleQueue(owner), Files(owner))
+	}
+	for _, s := range all {
+		if s.Name == name {
+			return s, true
+		}
+	}
+	return jetstream.StreamConfig{}, false
+}
+
+// GivesIDs reports whether a stream's sequences are the ids of messages.
+func GivesIDs(stream string) bool {
+	return stream == Posts || strings.HasPrefix(stream, MailStream("")) || strings.HasPrefix(stream, RoleStream(""))
 }
 
 // Response decodes an answer of JetStream's API into result, unless that is nil, or returns its error.

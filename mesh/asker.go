@@ -25,6 +25,9 @@ func (c *Conn) ask(ctx context.Context, d Draft, nonce string) (Sent, error) {
 		// The request is stored, and a holder that finds it expired tells the asker too.
 		c.opts.Log.Warn("a request's deadline was not stored", "id", sent.ID, "err", err)
 	}
+	if err := c.putHolds(ctx, d.Attachments, "", holdNote{Until: d.Expires, Role: d.To, Request: seq}); err != nil {
+		c.opts.Log.Warn("a request's attachments are kept by its deadline alone", "id", sent.ID, "err", err)
+	}
 	return sent, nil
 }
 

@@ -3,60 +3,122 @@ package mesh
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// CollectFiles removes the agent's artifacts that nobody has used or held for
-// as long as the space keeps things, and the pieces of puts that died.
-func (c *Conn) CollectFiles(ctx context.Context) error {
-	me, stream := c.Agent(), wire.FileStream(c.Agent())
-	if used, err := c.FilesUsed(ctx, false); used == 0 {
-		return err
-	}
-	keep, err := c.Keep(ctx)
-	if err != nil {
-		return err
-	}
-	cutoff, heads := c.Now().Add(-keep), map[string]Piece{}
-	if err := c.each(ctx, stream, query{Seq: 1, Filter: wire.Piece(me, "*", HeadPiece)}, func(s stored) {
-		if head, err := asPiece(s); err == nil {
-			heads[wire.FromEnd(s.subject, 1)] = head
-		}
-	}); err != nil {
-		return err
-	}
-	held, err := c.heldSince(ctx, cutoff)
-	if err != nil {
-		return err
-	}
-	for id, head := range heads {
-		if whole := len(head.Data) > 0; whole && (held[id] || head.Written.After(cutoff)) || !whole && c.beingPut(ctx, id) {
-			continue
-		}
-		// Emptied first, so that a use or a finish that has come since keeps it.
-		if _, err := c.PutHead(ctx, id, nil, head.Revision); errors.Is(err, message.Conflict) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		if err := c.DropFile(ctx, id); err != nil {
-			return err
-		}
-	}
-	return c.dropPacked(ctx, cutoff.Add(-keep), heads)
+// File is one of the agent's artifacts, or what a put has stored of one.
+type File struct {
+	ID   string
+	Head Piece
+	// Used is when it was last used or needed.
+	Used time.Time
+	Need Need
 }
 
-// FilesHeld counts the agent's artifacts that unread mail or an open request carries.
-func (c *Conn) FilesHeld(ctx context.Context) (n int, err error) {
+// files returns the agent's artifacts with all their needs but Running, and how long the space keeps things.
+func (c *Conn) files(ctx context.Context) (files []File, keep time.Duration, err error) {
 	if used, err := c.FilesUsed(ctx, false); used == 0 {
-		return 0, err
+		return nil, 0, err
 	}
-	held, err := c.heldSince(ctx, c.Now())
-	for _, is := range held {
-		if is {
+	if keep, err = c.Keep(ctx); err != nil {
+		return nil, 0, err
+	}
+	if err := c.each(ctx, wire.FileStream(c.Agent()), query{Seq: 1, Filter: wire.Piece(c.Agent(), "*", HeadPiece)}, func(s stored) {
+		if head, err := asPiece(s); err == nil {
+			files = append(files, File{ID: wire.FromEnd(s.subject, 1), Head: head})
+		}
+	}); err != nil {
+		return nil, 0, err
+	}
+	// A younger hold may be that of a send that is still under way.
+	all, err := c.uses(ctx, c.Now().Add(-max(min(keep, time.Hour), patience)))
+	if err != nil {
+		return nil, 0, err
+	}
+	for i, f := range files {
+		all.add(f.ID, "", f.Head.Written)
+		files[i].Need, files[i].Used = all[f.ID].need, all[f.ID].last
+	}
+	return files, keep, nil
+}
+
+// Files returns the agent's artifacts.
+func (c *Conn) Files(ctx context.Context) ([]File, error) {
+	files, _, err := c.files(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return files, c.findRunning(ctx, files)
+}
+
+// findRunning sets the need of those files that a live process is storing or has pinned.
+func (c *Conn) findRunning(ctx context.Context, files []File) error {
+	for some := range slices.Chunk(files, 64) {
+		absent := make([]func() bool, len(some))
+		for i, f := range some {
+			absent[i] = c.absent.probe(c.nc, wire.Putting(c.Agent(), f.ID))
+		}
+		// A request that a stream answers gives a cluster time to say "no responders".
+		_, err := c.info(ctx, wire.FileStream(c.Agent()))
+		for i := range some {
+			if !absent[i]() {
+				some[i].Need = Running
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CollectFiles removes the agent's artifacts that nobody has used or needed for
+// as long as the space keeps things, and the pieces of puts that died.
+func (c *Conn) CollectFiles(ctx context.Context) error {
+	files, keep, err := c.files(ctx)
+	if keep == 0 {
+		return err
+	}
+	cutoff, present := c.Now().Add(-keep), map[string]bool{}
+	var old []File
+	for _, f := range files {
+		if present[f.ID] = true; len(f.Head.Data) == 0 || f.Need == "" && !f.Used.After(cutoff) {
+			f.Need = ""
+			old = append(old, f)
+		}
+	}
+	if err := c.findRunning(ctx, old); err != nil {
+		return err
+	}
+	for _, f := range old {
+		if f.Need != "" {
+			continue
+		}
+		if err := c.RemoveFile(ctx, f); err != nil && !errors.Is(err, message.Conflict) {
+			return err
+		}
+	}
+	return c.dropPacked(ctx, cutoff.Add(-keep), present)
+}
+
+// RemoveFile removes an artifact. It fails with message.Conflict if that was used or finished since it was listed.
+func (c *Conn) RemoveFile(ctx context.Context, f File) error {
+	// A stream that has no room for the empty head has none for a use either.
+	if _, err := c.PutHead(ctx, f.ID, Piece{Revision: f.Head.Revision}); err != nil && !errors.Is(err, message.Full) {
+		return err
+	}
+	return c.DropFile(ctx, f.ID)
+}
+
+// FilesHeld counts the agent's artifacts that unread mail, an open request or a dead letter carries.
+func (c *Conn) FilesHeld(ctx context.Context) (n int, err error) {
+	files, _, err := c.files(ctx)
+	for _, f := range files {
+		if f.Need != "" {
 			n++
 		}
 	}
@@ -73,42 +135,12 @@ func (c *Conn) purgeFiles(ctx context.Context, filter string) error {
 	return c.api(ctx, wire.Purge(wire.FileStream(c.Agent())), map[string]string{"filter": filter}, nil)
 }
 
-func (c *Conn) beingPut(ctx context.Context, id string) bool {
-	absent := c.absent.probe(c.nc, wire.Putting(c.Agent(), id))
-	// A request that a stream answers gives a cluster time to say "no responders".
-	_, err := c.info(ctx, wire.FileStream(c.Agent()))
-	return !absent() || err != nil
-}
-
-// heldSince returns the artifacts that unread mail carries, or that any message has since cutoff.
-func (c *Conn) heldSince(ctx context.Context, cutoff time.Time) (map[string]bool, error) {
-	type hold struct{ id, token, reader string }
-	held, open, ended := map[string]bool{}, []hold{}, map[hold]bool{}
-	err := c.each(ctx, wire.FileStream(c.Agent()), query{Seq: 1, Filter: wire.Hold(c.Agent()+".*.*", "*")}, func(s stored) {
-		var note holdNote
-		h := hold{wire.FromEnd(s.subject, 2), wire.FromEnd(s.subject, 1), s.publisher()}
-		switch {
-		case wire.Decode(s.data, &note) != nil:
-		case s.time.Add(min(note.Until, message.MaxExpiry)).After(cutoff):
-			held[h.id] = true // so a reader has time to fetch what it has just read of
-		case note.Ended:
-			ended[h] = true
-		case note.Reader != "":
-			open = append(open, hold{h.id, h.token, note.Reader})
-		}
-	})
-	for _, h := range open {
-		held[h.id] = held[h.id] || !ended[h]
-	}
-	return held, err
-}
-
 // dropPacked removes the old records whose artifacts are gone.
-func (c *Conn) dropPacked(ctx context.Context, cutoff time.Time, heads map[string]Piece) error {
+func (c *Conn) dropPacked(ctx context.Context, cutoff time.Time, present map[string]bool) error {
 	var gone []string
 	err := c.each(ctx, wire.FileStream(c.Agent()), query{Seq: 1, Filter: wire.Packed(c.Agent(), "*")}, func(s stored) {
 		var record PackedRecord
-		if wire.Decode(s.data, &record) == nil && heads[record.File].Revision == 0 && s.time.Before(cutoff) {
+		if wire.Decode(s.data, &record) == nil && !present[record.File] && s.time.Before(cutoff) {
 			gone = append(gone, s.subject)
 		}
 	})

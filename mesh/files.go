@@ -2,11 +2,14 @@ package mesh
 
 import (
 	"context"
+	"crypto/hkdf"
 	"crypto/rand"
+	"crypto/sha256"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
@@ -22,17 +25,41 @@ const HeadPiece = "head"
 
 // Piece is a stored piece. Its Revision is 0 if there is none.
 type Piece struct {
-	Data     []byte
-	Revision uint64
-	Written  time.Time
+	Data []byte
+	// Label, in a head, lets the owner alone recover the artifact's id.
+	Label    []byte    `msgpack:"-" added:"label"`
+	Revision uint64    `msgpack:"-"`
+	Written  time.Time `msgpack:"-"`
 }
 
+// Schema implements wire.Record.
+func (Piece) Schema() wire.Schema { return wire.PieceSchema }
+
+// EncodeMsgpack makes the record's body the data alone, as in wire.Bytes.
+func (p Piece) EncodeMsgpack(enc *msgpack.Encoder) error { return enc.EncodeBytes(p.Data) }
+
+// DecodeMsgpack undoes EncodeMsgpack.
+func (p *Piece) DecodeMsgpack(dec *msgpack.Decoder) error { return dec.Decode(&p.Data) }
+
 func asPiece(s stored) (p Piece, err error) {
-	if p.Revision, p.Written = s.seq, s.time; s.seq != 0 {
+	if s.seq != 0 {
 		p.Data = make([]byte, 0, len(s.data)) // or the decoder grows it step by step
-		err = wire.Decode(s.data, (*wire.Bytes)(&p.Data))
+		err = wire.Decode(s.data, &p)
 	}
+	p.Revision, p.Written = s.seq, s.time
 	return p, err
+}
+
+// FilePad returns bytes that only the agent's credential can derive, and that differ for each artifact.
+func (c *Conn) FilePad(id string) []byte {
+	pad, _ := hkdf.Key(sha256.New, []byte(c.opts.Seed), nil, "artifact label "+id, sha256.Size) // fails only for a huge length
+	return pad
+}
+
+// CountPieces returns how many pieces follow the head of one of the agent's artifacts.
+func (c *Conn) CountPieces(ctx context.Context, id string) (int, error) {
+	n, err := c.Count(ctx, Feed{stream: wire.FileStream(c.Agent()), filter: wire.Piece(c.Agent(), id, "*")}, 0)
+	return n - 1, err
 }
 
 // Keep returns how long the space keeps what is no longer in use.
@@ -54,7 +81,7 @@ func (c *Conn) FilesUsed(ctx context.Context, create bool) (int64, error) {
 	return int64(info.State.Bytes), err
 }
 
-// Putting marks an artifact as being stored by a live process, until done is called.
+// Putting marks an artifact as being stored or needed by a live process, until done is called.
 func (c *Conn) Putting(id string) (done func(), err error) {
 	sub, err := c.nc.Subscribe(wire.Putting(c.Agent(), id), func(*nats.Msg) {})
 	return func() { _ = sub.Unsubscribe() }, err
@@ -66,11 +93,11 @@ func (c *Conn) PutPiece(ctx context.Context, id, piece string, data []byte) erro
 	return err
 }
 
-// PutHead replaces an artifact's head. It fails with message.Conflict unless revision is the stored one.
-func (c *Conn) PutHead(ctx context.Context, id string, data []byte, revision uint64) (uint64, error) {
+// PutHead replaces an artifact's head. It fails with message.Conflict unless head.Revision is the stored one.
+func (c *Conn) PutHead(ctx context.Context, id string, head Piece) (uint64, error) {
 	// With a nonce, a repeat after a lost acknowledgement does not look like another writer.
-	ack, err := c.put(ctx, wire.Piece(c.Agent(), id, HeadPiece), wire.Bytes(data),
-		jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithMsgID(rand.Text()))
+	ack, err := c.put(ctx, wire.Piece(c.Agent(), id, HeadPiece), head,
+		jetstream.WithExpectLastSequencePerSubject(head.Revision), jetstream.WithMsgID(rand.Text()))
 	if err != nil {
 		return 0, err
 	}
@@ -92,40 +119,6 @@ func (c *Conn) GetPiece(ctx context.Context, owner, id, piece string) (p Piece, 
 		}
 	}
 	return p, nil
-}
-
-// holdNote is a sender's request to keep an artifact, or the end of that.
-type holdNote struct {
-	// Reader is whose confirmation ends the hold. Without one it ends with Until.
-	Reader string        `msgpack:"reader,omitempty"`
-	Until  time.Duration `msgpack:"until,omitempty"`
-	Ended  bool          `msgpack:"ended,omitempty"`
-}
-
-// HoldKey returns a new Hold for an attachment.
-func HoldKey(owner, id string) string { return owner + "." + id + "." + rand.Text() }
-
-// hold has a draft's attachments kept for its readers, or with ended withdraws that.
-func (c *Conn) hold(ctx context.Context, d Draft, ended bool) error {
-	note := holdNote{Until: d.Expires, Ended: ended}
-	if d.Kind == message.DM {
-		note.Reader = d.To
-	}
-	for _, a := range d.Attachments {
-		if _, err := c.put(ctx, wire.Hold(a.Hold, c.Agent()), note); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Unhold says that the agent has read the mail that carried attachments.
-func (c *Conn) Unhold(attachments []message.Attachment) {
-	for _, a := range attachments {
-		if a.Hold != "" {
-			c.note(wire.Hold(a.Hold, c.Agent()), holdNote{Ended: true})
-		}
-	}
 }
 
 // PackedRecord says which artifact holds a tool call's output.

@@ -25,6 +25,9 @@ func (c *Conn) bury(ctx context.Context, r request, o Offer) error {
 	if _, err := c.put(ctx, wire.DeadLetter(r.role, c.Agent()), letter, jetstream.WithMsgID("dead."+o.ID)); err != nil {
 		return err
 	}
+	if err := c.holdDead(ctx, r.seq, o.Attachments, false); err != nil && !errors.Is(err, message.Full) {
+		return err
+	}
 	text := fmt.Sprintf("Request %s to role %s was taken %d times and never answered. It is kept as a dead letter.", o.ID, r.role, o.standing.Tries)
 	_, err := c.finish(ctx, r, o.standing, Draft{Outcome: message.Dead, Text: text}, rand.Text())
 	return err

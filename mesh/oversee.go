@@ -101,8 +101,15 @@ func (c *Conn) DeadLetters(ctx context.Context, role string, visit func(Request)
 	})
 }
 
-// Discard removes a dead letter.
+// Discard removes a dead letter, and lets go of its attachments.
 func (c *Conn) Discard(ctx context.Context, letter Request) error {
+	r, err := requestOf(letter.Item)
+	if err == nil {
+		err = c.holdDead(ctx, r.seq, letter.Attachments, true)
+	}
+	if err != nil && !errors.Is(err, message.Full) {
+		return err
+	}
 	return c.remove(ctx, wire.RoleStream(letter.Role), letter.Letter)
 }
 

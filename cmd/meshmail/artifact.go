@@ -2,9 +2,13 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"math"
 	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -18,9 +22,9 @@ import (
 func artifactCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "artifact", Short: "Store and fetch large content by its id", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return errors.New("say put or get") },
+		RunE: func(*cobra.Command, []string) error { return errors.New("say put, get, list or remove") },
 	}
-	cmd.AddCommand(artifactPutCommand(s), artifactGetCommand(s))
+	cmd.AddCommand(artifactPutCommand(s), artifactGetCommand(s), artifactListCommand(s), artifactRemoveCommand(s))
 	return cmd
 }
 
@@ -112,4 +116,52 @@ func artifactGetCommand(s *settings) *cobra.Command {
 		})
 	})
 	return cmd
+}
+
+func artifactListCommand(s *settings) *cobra.Command {
+	return s.prints(&cobra.Command{
+		Use: "list", Short: "List your artifacts, and what still needs each", Args: takes(0, 0),
+		Example: "  meshmail artifact list --as alice",
+		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
+			return s.withArtifacts(cmd, func(store *artifact.Store) error {
+				entries, err := store.List(cmd.Context())
+				if err != nil {
+					return err
+				}
+				var text strings.Builder
+				var total int64
+				for _, e := range entries {
+					fmt.Fprintf(&text, "%s  %d bytes, used %s ago", e.ID, e.Size, framing.Age(time.Since(e.Used)))
+					if total += e.Size; e.NeededBy != "" {
+						fmt.Fprintf(&text, ", needed by %s", e.NeededBy)
+					}
+					if e.Name != "" {
+						fmt.Fprintf(&text, ", named %.80q", framing.Line(e.Name))
+					}
+					text.WriteString("\n")
+				}
+				fmt.Fprintf(&text, "%s, %d bytes of a quota of %d MiB.", framing.Plural(len(entries), "artifact"), total, store.Quota>>20)
+				return s.print(cmd, text.String(), map[string]any{"artifacts": entries})
+			})
+		}),
+	})
+}
+
+func artifactRemoveCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "remove ID...", Short: "Delete some of your artifacts", Args: takes(1, math.MaxInt),
+		Long:    "Delete some of your artifacts. It deletes none if unread mail, an open request, a dead letter or a running plan needs one.",
+		Example: "  meshmail artifact remove art_alice_…",
+	}
+	force := cmd.Flags().Bool("force", false, "delete even what is still needed")
+	cmd.RunE = s.action(func(cmd *cobra.Command, ids []string) error {
+		ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+		return s.withArtifacts(cmd, func(store *artifact.Store) error {
+			if err := store.Remove(cmd.Context(), ids, *force); err != nil {
+				return err
+			}
+			return s.print(cmd, "Removed "+framing.Plural(len(ids), "artifact")+".", map[string]any{"removed": ids})
+		})
+	})
+	return s.prints(cmd)
 }

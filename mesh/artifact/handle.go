@@ -22,6 +22,7 @@ const (
 	prefix = "art_"
 	// pieceSize fits a stream's largest message with its seal.
 	pieceSize = 256 << 10
+	fileBytes = 12
 )
 
 var encoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
@@ -67,7 +68,7 @@ func (h handle) derive(purpose string, n int) []byte {
 }
 
 // file is the artifact's name on the broker, which tells nothing of the key.
-func (h handle) file() string { return hex.EncodeToString(h.derive("file", 12)) }
+func (h handle) file() string { return hex.EncodeToString(h.derive("file", fileBytes)) }
 
 func (h handle) cipher() cipher.AEAD {
 	// Neither fails on a key of this size.

@@ -81,7 +81,7 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) (Info, 
 	}
 	defer done()
 	// The empty head is how the pieces are found if this process dies.
-	begun, err := s.conn.PutHead(ctx, file, nil, 0)
+	begun, err := s.conn.PutHead(ctx, file, mesh.Piece{})
 	if err != nil {
 		return Info{}, err
 	}
@@ -89,7 +89,8 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) (Info, 
 	if info.Name = name; err == nil {
 		manifest, _ := json.Marshal(info)
 		h.check = checkOf(manifest)
-		_, err = s.conn.PutHead(ctx, file, aead.Seal(nil, nonce(headNumber), manifest, nil), begun)
+		head := mesh.Piece{Data: aead.Seal(nil, nonce(headNumber), manifest, nil), Label: s.mask(file, h.secret[:]), Revision: begun}
+		_, err = s.conn.PutHead(ctx, file, head)
 	}
 	if err != nil {
 		if !errors.Is(err, message.Unreachable) {
@@ -145,7 +146,7 @@ func (s *Store) putPieces(ctx context.Context, file string, aead cipher.AEAD, co
 		case info.Size > message.MaxArtifact:
 			err = ErrTooLarge
 		case info.Size > room:
-			err = message.Full.Errorf("%s has used its quota of %d MiB for artifacts; room comes back as they expire", s.conn.Agent(), s.Quota>>20)
+			err = message.Full.Errorf("%s has used its quota of %d MiB for artifacts; room comes back as they expire, or with meshmail artifact remove", s.conn.Agent(), s.Quota>>20)
 		case n > 0:
 			data := buffer[:n]
 			digest.Write(data)
@@ -211,7 +212,7 @@ func (s *Store) touch(ctx context.Context, r *Reader, head mesh.Piece) error {
 	}
 	left := keep/30 - s.conn.Now().Sub(head.Written)
 	if left <= 0 {
-		if _, err := s.conn.PutHead(ctx, r.file, head.Data, head.Revision); err != nil {
+		if _, err := s.conn.PutHead(ctx, r.file, head); err != nil {
 			return err
 		}
 		left = keep / 30

@@ -66,6 +66,8 @@ type run struct {
 
 	mu    sync.Mutex
 	spent executor.Spending
+	// pins releases each of the artifacts that the run keeps from being collected.
+	pins map[string]func()
 }
 
 // Run runs a plan's unfinished nodes. It fails if any does, and has a report once any could have run.
@@ -75,7 +77,8 @@ func Run(ctx context.Context, p *plan.Plan, cfg Config) (*Report, error) {
 		return nil, err
 	}
 	defer car.Close()
-	r := &run{Config: cfg, plan: p, car: car, steps: map[*plan.Node]*step{}, slots: make(chan struct{}, cfg.Concurrency)}
+	r := &run{Config: cfg, plan: p, car: car, steps: map[*plan.Node]*step{}, slots: make(chan struct{}, cfg.Concurrency), pins: map[string]func(){}}
+	defer r.unpin(context.WithoutCancel(ctx))
 	r.Caps.Tokens = cmp.Or(r.Caps.Tokens, Floor(p))
 	for _, n := range p.Nodes {
 		r.steps[n] = &step{run: r, node: n, report: NodeReport{ID: n.ID}}
@@ -130,7 +133,30 @@ func (r *run) keep(ctx context.Context, key, name, text string) (artifact.Info, 
 	if err != nil {
 		return info, err
 	}
-	return info, r.car.Artifacts.Remember(ctx, "run "+r.id+" "+key, "run", info.ID)
+	return info, cmp.Or(r.pin(info.ID), r.car.Artifacts.Remember(ctx, "run "+r.id+" "+key, "run", info.ID))
+}
+
+// pin keeps an artifact for as long as the run goes on.
+func (r *run) pin(id string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.pins[id] != nil {
+		return nil
+	}
+	release, err := r.car.Artifacts.Pin(id)
+	if err == nil {
+		r.pins[id] = release
+	}
+	return err
+}
+
+// unpin counts the run's end as a use of its artifacts, so that they outlast a long run as they do a short one.
+func (r *run) unpin(ctx context.Context) {
+	reachable := true
+	for id, release := range r.pins {
+		reachable = reachable && !errors.Is(r.car.Artifacts.Use(ctx, id), message.Unreachable)
+		release()
+	}
 }
 
 func (r *run) recall(ctx context.Context, key string) (info artifact.Info, found bool, err error) {
@@ -145,7 +171,7 @@ func (r *run) recall(ctx context.Context, key string) (info artifact.Info, found
 	} else if err != nil {
 		return info, false, err
 	}
-	return reader.Info, true, nil
+	return reader.Info, true, r.pin(reader.ID)
 }
 
 func (r *run) say(format string, args ...any) {

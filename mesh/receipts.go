@@ -3,6 +3,7 @@ package mesh
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -38,6 +39,9 @@ type Receipt struct {
 	Dead bool `json:"dead,omitempty"`
 }
 
+// maxReceiptIDs fit one record.
+const maxReceiptIDs = 10_000
+
 type receiptNote struct {
 	State State    `msgpack:"state"`
 	IDs   []string `msgpack:"ids"`
@@ -66,7 +70,7 @@ func (c *Conn) Abandon(ctx context.Context, read Spans) error {
 		}
 	})
 	for sender, ids := range unread {
-		for some := range slices.Chunk(ids, 10_000) { // which fit one record
+		for some := range slices.Chunk(ids, maxReceiptIDs) {
 			c.note(wire.Receipt(sender, c.Agent()), receiptNote{Failed, some})
 		}
 	}
@@ -82,12 +86,12 @@ func (c *Conn) Receipts(ctx context.Context, ids []string) ([]Receipt, error) {
 		return nil, err
 	}
 	receipts := make([]Receipt, len(sent))
-	mail := map[string]*Receipt{}
+	mail := map[string]sentMail{}
 	for i, r := range sent {
 		receipts[i] = Receipt{ID: r.ID, Kind: r.Kind, To: r.To + r.Role + r.Channel, State: Stored, Since: r.Time}
 		switch r.Kind {
 		case message.DM:
-			mail[r.ID] = &receipts[i]
+			mail[r.ID] = sentMail{&receipts[i], r.Time, r.At}
 		case message.Anycast:
 			if err := c.requestReceipt(ctx, r, &receipts[i]); err != nil {
 				return nil, err
@@ -132,7 +136,7 @@ func (c *Conn) sentRecords(ctx context.Context, ids []string) ([]Record, error) 
 			return nil, message.Invalid.Errorf("%s was sent by %s; receipts are for what %s sent", r.ID, r.From, c.Agent())
 		}
 		if sent[i] = r; r.Kind == message.DM && r.To == "" {
-			sent[i].To = c.Agent()
+			sent[i].To, sent[i].At = c.Agent(), math.MaxUint64 // it has no copy in the log
 		}
 	}
 	return sent, nil
@@ -153,11 +157,24 @@ func (c *Conn) latestSent(ctx context.Context, n int) ([]Record, error) {
 // mailStates are in the order in which one replaces another.
 var mailStates = []State{Stored, Failed, Read, Replied}
 
-func (c *Conn) mailReceipts(ctx context.Context, mail map[string]*Receipt) error {
+// sentMail is a message whose receipt is wanted, with the time of its send and the place of its copy in the sender's log.
+type sentMail struct {
+	*Receipt
+	began  time.Time
+	copyAt uint64
+}
+
+// precedes reports whether the message was sent before a receipt was stored. If not, the receipt is of an earlier
+// message whose id was given again after damage. The order in the log decides where it can, since clocks step.
+func (m sentMail) precedes(receipt stored) bool {
+	return receipt.seq > m.copyAt || !receipt.time.Before(m.began)
+}
+
+func (c *Conn) mailReceipts(ctx context.Context, mail map[string]sentMail) error {
 	if len(mail) == 0 {
 		return nil
 	}
-	oldest := slices.MinFunc(slices.Collect(maps.Values(mail)), func(a, b *Receipt) int { return a.Since.Compare(b.Since) })
+	oldest := slices.MinFunc(slices.Collect(maps.Values(mail)), func(a, b sentMail) int { return a.Since.Compare(b.Since) })
 	// A quick reader's receipt can be stored ahead of the sender's own copy.
 	since := oldest.Since.Add(-patience)
 	return c.each(ctx, wire.LogStream(c.Agent()), query{Since: &since, Filter: wire.Receipt(c.Agent(), "*")}, func(s stored) {
@@ -166,7 +183,7 @@ func (c *Conn) mailReceipts(ctx context.Context, mail map[string]*Receipt) error
 			return
 		}
 		for _, id := range note.IDs {
-			if r := mail[id]; r != nil && r.To == s.publisher() && slices.Index(mailStates, note.State) > slices.Index(mailStates, r.State) {
+			if r, ok := mail[id]; ok && r.To == s.publisher() && r.precedes(s) && slices.Index(mailStates, note.State) > slices.Index(mailStates, r.State) {
 				r.State, r.Since = note.State, s.time
 			}
 		}

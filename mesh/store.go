@@ -259,6 +259,10 @@ func (c *Conn) putBytes(ctx context.Context, subject string, data []byte, opts .
 		return ack, err
 	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 		return nil, message.Conflict.Errorf("another writer came first: %w", err)
+	case api.ErrorCode == errNoResources && subject == wire.Position(c.Agent()):
+		return nil, message.Full.Errorf("%s", api.Description)
+	case api.ErrorCode == errNoResources:
+		return nil, diskFull("nothing was stored: " + api.Description)
 	case api.ErrorCode == errStoreFailed && strings.HasPrefix(api.Description, "maximum "):
 		return nil, message.Full.Errorf("%s", api.Description)
 	}

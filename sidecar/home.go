@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/google/renameio/v2"
 
+	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/broker"
 )
@@ -61,6 +63,7 @@ func (h Home) Keys() (*admin.Keys, error) {
 }
 
 func (h Home) prepare() error {
+	h.Broker("").UseReserve() // a command writes a little before it reaches the broker
 	if err := h.Check(); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -98,7 +101,11 @@ func (h Home) ServeBroker(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	return local.Serve(ctx, config, log)
+	return local.Serve(ctx, config, func(space string, dial func() (net.Conn, error)) (*mesh.Conn, error) {
+		route := keys.Route(dial)
+		route.Dial = dial // even if the home's mesh has moved elsewhere
+		return keys.Look(space, route)
+	}, log)
 }
 
 // Agents returns the names that have been used in a space from this home.

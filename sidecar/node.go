@@ -28,5 +28,5 @@ func ServeNode(ctx context.Context, node broker.Local, log *slog.Logger) error {
 	if err = cmp.Or(err, os.Chdir(node.Dir)); err != nil {
 		return err
 	}
-	return node.Serve(ctx, string(config), log)
+	return node.Serve(ctx, string(config), nil, log)
 }

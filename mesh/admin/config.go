@@ -46,6 +46,8 @@ jetstream {
   store_dir: %s
   # The default, every two minutes, loses acknowledged messages on a power failure.
   sync_interval: always
+  # Left unset, the limit would stay at three quarters of what was free at the start.
+  max_file_store: 1000000TB
 }
 operator: %q
 system_account: %q

@@ -121,8 +121,8 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 		if a, ok := l.Running(); ok {
 			return a, nil
 		}
-		if err := l.checkRoom(); err != nil {
-			return Address{}, err
+		if !l.UseReserve() {
+			return Address{}, l.fullError()
 		}
 		if exited == nil && !l.alive() {
 			var err error
@@ -141,22 +141,6 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 	return Address{}, fmt.Errorf("the broker did not start within %s; see %s", startTimeout, l.path(logFile))
 }
 
-// FreeBytes returns the room on the disk that holds dir.
-func FreeBytes(dir string) (uint64, error) {
-	var disk syscall.Statfs_t
-	err := syscall.Statfs(dir, &disk)
-	return disk.Bavail * uint64(disk.Bsize), err
-}
-
-// checkRoom fails if the broker's disk is too full for it to start.
-func (l Local) checkRoom() error {
-	const least = 1 << 20
-	if free, err := FreeBytes(l.Dir); err == nil && free < least {
-		return fmt.Errorf("the disk that holds %s is full; it works again once there is room", l.Dir)
-	}
-	return nil
-}
-
 // spawn starts a broker that outlives its starter and holds nothing of it: no
 // terminal, folder, environment or pipe that someone may be waiting on.
 func (l Local) spawn() (<-chan error, error) {
@@ -169,11 +153,15 @@ func (l Local) spawn() (<-chan error, error) {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	inherited, _ := os.ReadDir("/dev/fd")
-	for _, entry := range inherited {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
-			syscall.CloseOnExec(fd)
+	// os.ReadDir would look at each entry, and on macOS stop at one that it cannot.
+	if dir, err := os.Open("/dev/fd"); err == nil {
+		inherited, _ := dir.Readdirnames(0)
+		for _, name := range inherited {
+			if fd, _ := strconv.Atoi(name); fd > 2 {
+				syscall.CloseOnExec(fd)
+			}
 		}
+		_ = dir.Close()
 	}
 	cmd := exec.Command(l.Command[0], l.Command[1:]...) //nolint:noctx // it outlives any context
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{}, log, log

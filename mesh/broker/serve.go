@@ -3,14 +3,17 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
-	"strings"
-	"syscall"
+	"path/filepath"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -22,7 +25,8 @@ import (
 var ErrRunning = errors.New("a broker is already running in this home")
 
 // Serve runs a broker with a nats-server configuration until ctx ends or its folder is deleted.
-func (l Local) Serve(ctx context.Context, config string, log *slog.Logger) error {
+// operate is nil for a cluster's node.
+func (l Local) Serve(ctx context.Context, config string, operate Operate, log *slog.Logger) error {
 	if err := os.MkdirAll(l.Dir, 0o700); err != nil {
 		return err
 	}
@@ -39,106 +43,224 @@ func (l Local) Serve(ctx context.Context, config string, log *slog.Logger) error
 	l.forget(addressFile, stoppedFile)
 	defer l.forget(addressFile)
 
+	b := &broker{config: config, operate: operate, store: store{Local: l, node: operate == nil, log: log, manifest: readManifest(l.Dir), seen: map[string]fault{}}}
 	for {
-		err := l.serve(ctx, config, log)
-		if err == nil || !outOfSpace(err.Error()) {
-			return err
-		}
-		// A stream that has failed to write refuses everything until the server starts again.
-		log.Error("the disk is full; the broker waits for room", "err", err)
-		l.forget(addressFile)
-		for full := true; full; full = l.checkRoom() != nil {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-time.After(250 * time.Millisecond):
+		err := b.run(ctx)
+		switch l.forget(addressFile); {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, errRestart):
+		case outOfSpace(err.Error()) && (b.served || b.node):
+			log.Error("the disk is full; the broker waits for room", "err", err)
+			for full := true; full && ctx.Err() == nil; full = l.Full() {
+				time.Sleep(diskEvery)
 			}
+		default:
+			return explainLimit(err)
 		}
 	}
 }
 
-func outOfSpace(text string) bool { return strings.Contains(text, syscall.ENOSPC.Error()) }
+const (
+	diskEvery  = 250 * time.Millisecond
+	storeEvery = 2 * time.Second
+)
 
-func (l Local) serve(ctx context.Context, config string, log *slog.Logger) error {
-	fatal := make(chan error, 1)
-	var monitor string
-	if port := l.Monitor(); port != 0 {
-		if err := CheckFree(ctx, monitorAddress(port)); err != nil {
-			log.Warn("the broker runs without monitoring", "err", err) // mail matters more
-		} else {
-			monitor = monitorAddress(port)
-			config += fmt.Sprintf("\nhttp: %q\n", monitor)
-		}
-	}
-	srv, err := newServer(config, serverLog{log, fatal})
+// errRestart ends a run of nats-server that another must follow.
+var errRestart = errors.New("nats-server must start again")
+
+// broker runs nats-server, again and again if its files need repair.
+type broker struct {
+	store
+	config string
+	// operate is nil on a cluster's node, which has no keys.
+	operate Operate
+	// served says that clients have been let in, and reconciled that they may be.
+	served, reconciled bool
+	// short holds the streams that must be repaired before the next run, and passes counts such runs.
+	short  []suspect
+	passes int
+}
+
+// run checks the store, and runs nats-server once.
+func (b *broker) run(ctx context.Context) error {
+	opts, err := b.options(ctx)
 	if err != nil {
 		return err
 	}
+	b.root = filepath.Join(opts.StoreDir, server.JetStreamStoreDir)
+	b.UseReserve()
+	if err := b.prepare(ctx, opts); err != nil {
+		return err
+	}
+	// Until its address is written, a broker on a port of chance has no clients. A shared one must first run on such a port.
+	hidden := !b.reconciled && opts.Port != server.RANDOM_PORT
+	if hidden {
+		opts.Host, opts.Port = "127.0.0.1", server.RANDOM_PORT
+	}
+	events := &serverLog{store: &b.store, fatal: make(chan error, 1), failed: make(chan error, 1), damaged: make(chan struct{}, 1)}
+	srv, err := server.NewServer(opts)
+	if err != nil {
+		return err
+	}
+	srv.SetLogger(events, false, false)
 	srv.Start()
-	defer srv.WaitForShutdown()
-	defer srv.Shutdown()
+	stop := sync.OnceFunc(func() { srv.Shutdown(); srv.WaitForShutdown() })
+	defer stop()
 	for srv.Addr() == nil {
 		select {
-		case err := <-fatal:
+		case err := <-events.fatal:
 			return err
 		case <-time.After(200 * time.Microsecond):
 		}
 	}
-	address, _ := json.Marshal(Address{Addr: srv.Addr().String(), PID: os.Getpid(), Monitor: monitor})
-	if err := renameio.WriteFile(l.path(addressFile), address, 0o600); err != nil {
+	if !b.reconciled {
+		if b.short, err = b.reconcile(ctx, srv, b.operate); err != nil {
+			b.log.Error("the streams could not all be checked against each other", "err", err) // the next start tries again
+		}
+		b.passes++
+		if b.reconciled = b.short == nil || b.passes > 3; hidden || !b.reconciled {
+			return errRestart
+		}
+	}
+	b.passes = 0
+	if err := b.serve(ctx, srv, opts, events); ctx.Err() == nil {
 		return err
 	}
-	log.Info("the broker is up", "addr", srv.Addr().String(), "pid", os.Getpid())
+	b.forget(addressFile)
+	damaged, err := b.watch(srv, 0)
+	stop()
+	if suspects, _, checkErr := b.check(); !b.node && checkErr == nil {
+		err = cmp.Or(err, b.repair(suspects))
+	}
+	b.Clean = err == nil && !damaged && !b.writeFailed
+	b.save()
+	return err
+}
+
+// prepare makes the store fit to open, and decides whether its streams must be reconciled.
+func (b *broker) prepare(ctx context.Context, opts *server.Options) error {
+	suspects, changed, err := b.check()
+	if err != nil {
+		return err
+	}
+	if b.node {
+		b.reconciled, err = true, b.replaceReplicas(ctx, opts, suspects)
+	} else {
+		suspects = slices.DeleteFunc(suspects, func(c suspect) bool {
+			return slices.ContainsFunc(b.short, func(short suspect) bool { return short.key == c.key })
+		})
+		err = b.repair(append(suspects, b.short...))
+		incidents, _ := b.Incidents()
+		if b.passes == 0 {
+			b.reconciled = len(b.Streams) == 0 || b.Clean && !changed && !b.lacksFolder() && !slices.ContainsFunc(incidents, untold)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	b.short, b.Clean, b.writeFailed = nil, false, false
+	clear(b.seen)
+	b.save()
+	return nil
+}
+
+// serve lets clients in, and looks after the disk and the store until ctx ends or nats-server must stop.
+func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Options, events *serverLog) error {
+	var refusing refusal
+	defer refusing.end()
+	full := false
+	checkDisk := func() {
+		b.UseReserve()
+		was := full
+		var err error
+		switch full = b.Full(); {
+		case b.node:
+		case full && !was:
+			b.log.Error("the disk is full, so sends are refused until it has room", "dir", b.Dir)
+			err = refusing.begin(srv, b.operate, b.fullError())
+		case was && !full:
+			b.log.Info("the disk has room again")
+			refusing.end()
+		}
+		if err != nil {
+			b.log.Warn("sends are not refused in every space", "err", err)
+		}
+	}
+	checkDisk()
+	a := Address{Addr: srv.Addr().String(), PID: os.Getpid()}
+	if opts.HTTPPort != 0 {
+		a.Monitor = monitorAddress(opts.HTTPPort)
+	}
+	address, _ := json.Marshal(a)
+	if err := renameio.WriteFile(b.path(addressFile), address, 0o600); err != nil {
+		return err
+	}
+	b.served = true
+	b.log.Info("the broker is up", "addr", a.Addr, "pid", a.PID)
+	disk, files := time.NewTicker(diskEvery), time.NewTicker(storeEvery)
+	defer disk.Stop()
+	defer files.Stop()
 	for memory := new(heap); ; {
+		if !full && !b.node {
+			_ = b.fillReserve() // if the disk has just filled, the next look finds that
+		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case err := <-fatal:
+		case err := <-events.fatal:
 			return err
-		case <-time.After(2 * time.Second):
+		case err := <-events.failed:
+			if b.writeFailed = true; b.node {
+				return err // the other nodes go on without this one
+			}
+		case <-disk.C:
+			checkDisk()
+		case <-events.damaged:
+			if b.damaged(srv, math.MaxInt64) {
+				return errRestart
+			}
+		case <-files.C:
 			memory.tidy()
 			shrinkBlocks(srv)
-			if _, err := os.Stat(l.path(runningFile)); errors.Is(err, os.ErrNotExist) {
+			if _, err := os.Stat(b.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}
+			if !b.writeFailed && b.damaged(srv, rereadBytes) {
+				return errRestart
+			}
+		}
+		// A stream that has failed to write refuses every write until the server starts again. With no room at all it could not start.
+		if b.writeFailed && b.UseReserve() {
+			return errRestart
 		}
 	}
 }
 
-func newServer(config string, log serverLog) (*server.Server, error) {
+func (b *broker) damaged(srv *server.Server, reread int64) bool {
+	damaged, err := b.watch(srv, reread)
+	if err != nil {
+		b.log.Warn("the store could not be checked", "err", explainLimit(err))
+	}
+	return damaged
+}
+
+func (b *broker) options(ctx context.Context) (*server.Options, error) {
 	hastenElections()
 	opts := &server.Options{NoSigs: true}
-	if err := opts.ProcessConfigString(config); err != nil {
+	if err := opts.ProcessConfigString(b.config); err != nil {
 		return nil, fmt.Errorf("the broker's configuration: %w", err)
 	}
-	srv, err := server.NewServer(opts)
-	if err == nil {
-		srv.SetLogger(log, false, false)
+	// Left unset, the limit would stay at three quarters of what was free at the start.
+	if opts.JetStreamMaxStore <= 0 {
+		opts.JetStreamMaxStore = 1 << 60
 	}
-	return srv, err
-}
-
-// serverLog passes on nats-server's warnings and errors.
-type serverLog struct {
-	log   *slog.Logger
-	fatal chan error
-}
-
-func (serverLog) Noticef(string, ...any)          {}
-func (serverLog) Debugf(string, ...any)           {}
-func (serverLog) Tracef(string, ...any)           {}
-func (l serverLog) Warnf(format string, v ...any) { l.log.Warn(fmt.Sprintf(format, v...)) }
-
-func (l serverLog) Errorf(format string, v ...any) {
-	text := fmt.Sprintf(format, v...)
-	if l.log.Error(text); outOfSpace(text) {
-		l.Fatalf("%s", text)
+	if port := b.Monitor(); port != 0 {
+		if err := CheckFree(ctx, monitorAddress(port)); err != nil {
+			b.log.Warn("the broker runs without monitoring", "err", err) // mail matters more
+		} else {
+			opts.HTTPHost, opts.HTTPPort = monitorHost, port
+		}
 	}
-}
-
-func (l serverLog) Fatalf(format string, v ...any) {
-	select {
-	case l.fatal <- fmt.Errorf(format, v...):
-	default:
-	}
+	return opts, nil
 }

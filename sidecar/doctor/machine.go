@@ -29,8 +29,8 @@ func (d *doctor) disk() {
 	switch quoted := shellescape.Quote(dir); {
 	case err != nil:
 		d.find(Problem, "disk", "ls -ld "+quoted, "%s cannot be used: %v", dir, err)
-	case free < d.LeastFree:
-		d.find(Problem, "disk", "df -h "+quoted, "%d MiB is free, and the broker stops when the disk is full: make room on it", free>>20)
+	case free < d.LeastFree || d.Home.Broker("").Full():
+		d.find(Problem, "disk", "df -h "+quoted, "%d MiB is free, and sends are refused when the disk is full: make room on it", free>>20)
 	default:
 		d.find(OK, "disk", "", "%d MiB is free", free>>20)
 	}
@@ -58,6 +58,7 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	if keys == nil {
 		return nil
 	}
+	d.damage(local)
 	address, running := local.Running()
 	route := keys.Route(address.Dial)
 	restart := d.Meshmail + " down && " + d.Meshmail + " up"

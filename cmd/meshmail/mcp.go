@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -44,7 +45,8 @@ func mcpCommand(s *settings) *cobra.Command {
 }
 
 func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat) error {
-	server, client, err := mcpserver.New(openStdio())
+	std := openStdio()
+	server, client, err := mcpserver.New(std, std.Writer.(*os.File))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,9 @@ import (
 
 // visit runs do against the agent's sidecar. reads says whether it leases mail.
 func (s *settings) visit(cmd *cobra.Command, reads bool, do func(*client.Client) error) error {
+	if reads {
+		sidecar.StoreLeftReminder(cmd.Context(), s.Config)
+	}
 	c, leave, err := sidecar.Visit(cmd.Context(), s.Config, reads)
 	if err != nil {
 		return err
@@ -59,8 +63,23 @@ func (s *settings) print(cmd *cobra.Command, text string, data any) error {
 		}
 		text = framing.JSON(encoded)
 	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
-	return err
+	// A full pipe must not keep an interrupted command alive, with whatever it has leased.
+	printed := make(chan error, 1)
+	go func() {
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
+		printed <- err
+	}()
+	select {
+	case err := <-printed:
+		return err
+	case <-cmd.Context().Done():
+	}
+	select {
+	case err := <-printed: // such as the report of an interrupted run
+		return err
+	case <-time.After(time.Second):
+		return cmd.Context().Err()
+	}
 }
 
 // prints gives a command the --json flag.

@@ -6,10 +6,10 @@ import (
 	"context"
 	"io"
 	"net"
+	"sync"
 	"time"
 	"unicode/utf8"
 
-	"github.com/creachadair/jrpc2"
 	"github.com/segmentio/encoding/json"
 
 	"github.com/meshmail/meshmail/mesh/message"
@@ -19,8 +19,16 @@ import (
 // Client is one connection, and so one holder of leases. It is safe for
 // concurrent use. Its errors match the codes of package message with errors.Is.
 type Client struct {
-	rpc   *jrpc2.Client
+	lines *protocol.Lines
 	wakes chan protocol.Wake
+	// closed is closed once the connection has ended.
+	closed chan struct{}
+
+	mu      sync.Mutex
+	lastID  int64
+	pending map[int64]chan response
+	// settled is closed once every abandoned call has given back what it leased.
+	settled chan struct{}
 }
 
 // Dial connects to a sidecar's socket.
@@ -34,24 +42,13 @@ func Dial(ctx context.Context, socket string) (*Client, error) {
 
 // New returns a client over any connection, such as the pipes of `meshmail sidecar --stdio`.
 func New(conn io.ReadWriteCloser) *Client {
-	c := &Client{wakes: make(chan protocol.Wake, 1)}
-	c.rpc = jrpc2.NewClient(protocol.NewLines(conn), &jrpc2.ClientOptions{OnNotify: c.notified})
-	return c
-}
-
-// Close ends the connection, which releases what was read and not confirmed.
-func (c *Client) Close() { _ = c.rpc.Close() }
-
-// Do calls any method of package protocol.
-func (c *Client) Do(ctx context.Context, method string, params, result any) error {
-	response, err := c.rpc.Call(ctx, method, params)
-	switch {
-	case err != nil && c.rpc.IsStopped():
-		return message.Unreachable.Errorf("the sidecar has closed the connection")
-	case err != nil || result == nil:
-		return protocol.FromWire(err)
+	c := &Client{
+		lines: protocol.NewLines(conn), wakes: make(chan protocol.Wake, 1), closed: make(chan struct{}),
+		pending: map[int64]chan response{}, settled: make(chan struct{}),
 	}
-	return json.Unmarshal([]byte(response.ResultString()), result)
+	close(c.settled)
+	go c.receive()
+	return c
 }
 
 // Tools lists the sidecar's tools.
@@ -117,8 +114,8 @@ func (c *Client) Reply(ctx context.Context, to, text string) (id string, err err
 	return c.Send(ctx, "mesh_reply", Args{"id": to, "text": text})
 }
 
-// Read leases the most urgent messages that fit. Ending ctx does not end a
-// wait on the sidecar's side; closing the client does.
+// Read leases the most urgent messages that fit. If ctx ends first, the wait
+// ends and nothing stays leased.
 func (c *Client) Read(ctx context.Context, read protocol.Read) (result protocol.ReadResult, err error) {
 	err = c.Do(ctx, protocol.InboxRead, read, &result)
 	return result, err
@@ -143,9 +140,9 @@ func (c *Client) Subscribe(ctx context.Context) (<-chan protocol.Wake, error) {
 	return c.wakes, c.Do(ctx, protocol.InboxSubscribe, nil, nil)
 }
 
-func (c *Client) notified(req *jrpc2.Request) {
+func (c *Client) notified(params []byte) {
 	var notice protocol.Wake
-	if req.Method() != protocol.InboxWake || req.UnmarshalParams(&notice) != nil {
+	if json.Unmarshal(params, &notice) != nil {
 		return
 	}
 	for {

@@ -101,6 +101,7 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	car.KeepReminders(ctx)
 	if old, session := s.car, s.session; old != nil {
 		s.background.Go(func() {
 			time.Sleep(linger)
@@ -116,9 +117,7 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 
 func leave(car *sidecar.Sidecar, session meshtools.Session) {
 	session.Reader.Close(context.Background())
-	if reminder := car.Waking.Unfinished(); reminder != "" {
-		car.Inbox.Note(reminder)
-	}
+	car.EndTurn()
 	car.Close()
 }
 
@@ -157,18 +156,31 @@ func (s *Seat) Session(ctx context.Context, conversation string) meshtools.Sessi
 	return s.session
 }
 
-// Confirmed implements mcpserver.Seat.
-func (s *Seat) Confirmed(ids []string) {
-	for i, id := range ids {
-		ids[i], _, _ = strings.Cut(id, ".") // history knows whole messages
+// Confirming implements mcpserver.Seat.
+func (s *Seat) Confirming(ids []string) { s.waking().Read(wholeIDs(ids)) }
+
+// Cancelled implements mcpserver.Seat.
+func (s *Seat) Cancelled(ids []string) {
+	if s.host != "opencode" { // which cancels every call that succeeded
+		s.current().Inbox.Note(wake.NewReminder(wholeIDs(ids)).String())
 	}
-	s.waking().Read(slices.Compact(ids))
 }
 
-func (s *Seat) waking() *wake.Host {
+// wholeIDs names whole messages in place of their parts, as history does.
+func wholeIDs(ids []string) []string {
+	whole := make([]string, len(ids))
+	for i, id := range ids {
+		whole[i], _, _ = strings.Cut(id, ".")
+	}
+	return slices.Compact(whole)
+}
+
+func (s *Seat) waking() *wake.Host { return s.current().Waking }
+
+func (s *Seat) current() *sidecar.Sidecar {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.car.Waking
+	return s.car
 }
 
 func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {

@@ -2,118 +2,169 @@ package mcpserver
 
 import (
 	"context"
-	"encoding/json"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
-// A model cannot ack. What an answer showed is confirmed when the host proves
-// alive after it: by a request, by a hook, or by outliving it this long.
-const outlive = 2 * time.Second
+// A model cannot ack. What an answer showed is confirmed once the host has
+// taken all of it from the pipe and then proves alive: by a request, by a hook,
+// or by outliving it. Otherwise it is released, and comes back.
+const (
+	outlive = 2 * time.Second
+	// abandonAfter is how long an answer may lie unread and still hold its messages.
+	abandonAfter = 10 * time.Second
+	// checkEvery paces the checks, which run only while an answer is unconfirmed.
+	checkEvery = 100 * time.Millisecond
+)
 
-// answer follows one tool call.
+// answer is a response that leased messages.
 type answer struct {
-	// extra is how the handler, which is not told the request's id, finds its call.
-	extra     *mcp.RequestExtra
-	session   meshtools.Session
-	ids       []string
-	cancelled bool
-	at        time.Time
+	id      jsonrpc.ID
+	session meshtools.Session
+	ids     []string
+	// ready is when it was ready to write, and taken when it was first seen to have been read.
+	ready, taken time.Time
+	// end is the output's length after it, and 0 until written is closed.
+	end     int64
+	written chan struct{}
 }
 
-// begin reports false if the request's id is in use.
-func (c *connection) begin(req *jsonrpc.Request) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.calls[req.ID] != nil {
-		return false
+// verdict is what becomes of an unconfirmed answer.
+type verdict int
+
+const (
+	keep verdict = iota
+	confirm
+	release
+)
+
+// onRequest is the verdict when the host has just given a sign of life.
+func (a *answer) onRequest() verdict {
+	if a.taken.IsZero() {
+		return keep
 	}
-	a := &answer{extra: new(mcp.RequestExtra)}
-	req.Extra, c.calls[req.ID] = a.extra, a
-	c.inFlight.Add(1)
-	return true
+	return confirm
 }
 
-func (c *connection) showed(extra *mcp.RequestExtra, session meshtools.Session, ids []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, a := range c.calls {
-		if a.extra == extra {
-			a.session, a.ids = session, ids
-		}
+// onCheck is the verdict when only time has passed.
+func (a *answer) onCheck(now time.Time, hostGone bool) verdict {
+	switch {
+	case hostGone, a.taken.IsZero() && now.Sub(a.ready) >= abandonAfter:
+		return release
+	case !a.taken.IsZero() && now.Sub(a.taken) >= outlive:
+		return confirm
 	}
+	return keep
 }
 
-// cancelled counts only before the answer is written: OpenCode cancels calls that succeeded.
-func (c *connection) cancelled(params json.RawMessage) {
-	var p mcp.CancelledParams
-	_ = json.Unmarshal(params, &p)
-	id, _ := jsonrpc.MakeID(p.RequestID)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if a := c.calls[id]; a != nil {
-		a.cancelled = true
+// onCancel is the verdict when the host cancels the call after its answer was ready.
+// A host drops the answer to a call that it has cancelled, but some also cancel
+// calls that succeeded, so what counts is which came first. An answer that was
+// taken promptly, and only just now, leaves that in doubt.
+func (a *answer) onCancel(now time.Time) (v verdict, doubt bool) {
+	justTaken := a.taken.Equal(now)
+	if a.taken.IsZero() || justTaken && now.Sub(a.ready) > 2*checkEvery {
+		return release, false
 	}
+	return keep, justTaken
 }
 
-// finish is called as a call's answer is written, and returns the call if it was a tool's.
-func (c *connection) finish(ctx context.Context, id jsonrpc.ID) *answer {
+// settle applies judge to every unconfirmed answer. The caller must then store
+// the confirmations: a read can do that with its own write.
+func (c *connection) settle(ctx context.Context, judge func(a *answer, now time.Time) verdict) {
+	c.settling.Lock()
+	defer c.settling.Unlock()
 	c.mu.Lock()
-	a := c.calls[id]
-	delete(c.calls, id)
-	if a != nil && len(a.ids) > 0 && !a.cancelled {
-		a.at, c.written = time.Now(), append(c.written, a)
-		c.arm()
-	}
+	answers := slices.Clone(c.unconfirmed)
 	c.mu.Unlock()
-	if a != nil && len(a.ids) > 0 && a.cancelled {
-		a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, false)
-	}
-	return a
-}
-
-// arm sets the timer for the oldest unconfirmed answer. It needs mu.
-func (c *connection) arm() {
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	if len(c.written) == 0 {
+	if len(answers) == 0 {
 		return
 	}
-	parent := os.Getppid()
-	c.timer = time.AfterFunc(outlive-time.Since(c.written[0].at), func() {
-		// A dead host's children can keep its pipe open.
-		if os.Getppid() == parent {
-			c.confirm(c.ended, time.Now().Add(-outlive))
-			c.store(c.ended)
+	// A quick host can read an answer and respond before the write has been counted.
+	for _, a := range answers {
+		select {
+		case <-a.written:
+		case <-time.After(checkEvery - time.Since(a.ready)):
 		}
+	}
+	taken, now := c.out.taken(), time.Now()
+	verdicts := map[*answer]verdict{}
+	c.mu.Lock()
+	for _, a := range answers {
+		if a.taken.IsZero() && a.end != 0 && a.end <= taken {
+			a.taken = now
+		}
+		verdicts[a] = judge(a, now)
+	}
+	c.unconfirmed = slices.DeleteFunc(c.unconfirmed, func(a *answer) bool { return verdicts[a] != keep })
+	c.mu.Unlock()
+	for _, a := range answers {
+		switch verdicts[a] {
+		case confirm:
+			c.seat.Confirming(a.ids)
+			_, _ = a.session.Inbox.Confirm(ctx, a.ids) // on failure the mail comes back
+			c.inbox.Store(a.session.Inbox)
+		case release:
+			// A request that a host took and died of has used up a try.
+			a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, !a.taken.IsZero() && c.hostGone())
+		}
+	}
+}
+
+// alive confirms the answers that the host has taken.
+func (c *connection) alive(ctx context.Context) {
+	c.settle(ctx, func(a *answer, _ time.Time) verdict {
+		if c.ended.Err() != nil {
+			return keep
+		}
+		return a.onRequest()
 	})
 }
 
-// confirm clears what the answers written up to a time showed.
-// The caller must then store it: a read can do that with its own write.
-func (c *connection) confirm(ctx context.Context, upTo time.Time) {
-	c.confirming.Lock()
-	defer c.confirming.Unlock()
+// cancelAnswer takes in a cancellation that came after its call's answer was ready.
+func (c *connection) cancelAnswer(ctx context.Context, id jsonrpc.ID) {
+	var doubted []string
+	c.settle(ctx, func(a *answer, now time.Time) verdict {
+		if a.id != id {
+			return keep
+		}
+		v, doubt := a.onCancel(now)
+		if doubt {
+			doubted = a.ids
+		}
+		return v
+	})
+	if len(doubted) > 0 {
+		c.seat.Cancelled(doubted)
+	}
+}
+
+// hostGone also watches the parent process, since a dead host's children can keep its pipes open.
+func (c *connection) hostGone() bool {
+	return c.ended.Err() != nil || int64(os.Getppid()) != c.parent.Load()
+}
+
+// follow starts to check on an answer. It needs mu.
+func (c *connection) follow(a *answer) {
+	a.ready, a.written = time.Now(), make(chan struct{})
+	if c.unconfirmed = append(c.unconfirmed, a); !c.checking {
+		c.checking = true
+		time.AfterFunc(checkEvery, c.check)
+	}
+}
+
+func (c *connection) check() {
+	c.settle(c.ended, func(a *answer, now time.Time) verdict { return a.onCheck(now, c.hostGone()) })
+	c.store(c.ended)
 	c.mu.Lock()
-	n := 0
-	for n < len(c.written) && !c.written[n].at.After(upTo) && c.ended.Err() == nil {
-		n++
-	}
-	due := c.written[:n]
-	if c.written = c.written[n:]; n > 0 {
-		c.arm()
-	}
-	c.mu.Unlock()
-	for _, a := range due {
-		acked, _ := a.session.Inbox.Confirm(ctx, a.ids) // on failure the mail comes back
-		c.inbox.Store(a.session.Inbox)
-		c.seat.Confirmed(acked)
+	defer c.mu.Unlock()
+	if c.checking = len(c.unconfirmed) > 0; c.checking {
+		time.AfterFunc(checkEvery, c.check)
 	}
 }
 
@@ -122,12 +173,4 @@ func (c *connection) store(ctx context.Context) {
 	if in := c.inbox.Load(); in != nil {
 		_ = in.Save(ctx)
 	}
-}
-
-func (c *connection) stop() {
-	c.end()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.written = nil
-	c.arm()
 }

@@ -3,9 +3,9 @@ package mcpserver
 import (
 	"context"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/creachadair/jrpc2"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -17,29 +17,44 @@ import (
 )
 
 // connection is the SDK's transport over our line channel, where one bad line
-// does not end the session. It sees when each answer has been written.
+// does not end the session. It follows each answer until the host has taken it.
 type connection struct {
 	*protocol.Lines
+	out   *output
 	seat  Seat
 	first jsonrpc.Message
-	// ended is done once the input is.
-	ended    context.Context
-	end      func()
-	inFlight sync.WaitGroup
+	// broken is done once a write has failed, and ended also once the input has ended.
+	broken, ended context.Context
+	fail, end     func()
+	// parent is the parent process at the host's last request.
+	parent atomic.Int64
 
-	mu      sync.Mutex
-	calls   map[jsonrpc.ID]*answer
-	written []*answer
-	timer   *time.Timer
-	// confirming makes a request wait for a confirmation that a hook or the timer has begun.
-	confirming sync.Mutex
+	// inFlight counts the answers that the end of input must wait for.
+	inFlight sync.WaitGroup
+	slots    chan struct{}
+	// Only Read sets refusing and refusals.
+	refusing bool
+	refusals chan jsonrpc.ID
+	sending  sync.Mutex
+
+	mu          sync.Mutex
+	calls       map[jsonrpc.ID]*call
+	unconfirmed []*answer
+	checking    bool
+	// settling makes a request wait for a confirmation that a hook or a check has begun.
+	settling sync.Mutex
 	// inbox is the one that last took a confirmation.
 	inbox atomic.Pointer[inbox.Inbox]
 }
 
-func newConnection(rwc io.ReadWriteCloser) *connection {
-	c := &connection{Lines: protocol.NewLines(rwc), calls: map[jsonrpc.ID]*answer{}}
-	c.ended, c.end = context.WithCancel(context.Background())
+func newConnection(in io.Reader, out *os.File) *connection {
+	c := &connection{out: newOutput(out), calls: map[jsonrpc.ID]*call{}, slots: make(chan struct{}, protocol.MaxCalls)}
+	c.Lines = protocol.NewLines(struct {
+		io.ReadCloser
+		io.Writer
+	}{io.NopCloser(in), c.out})
+	c.broken, c.fail = context.WithCancel(context.Background())
+	c.ended, c.end = context.WithCancel(c.broken)
 	return c
 }
 
@@ -88,18 +103,21 @@ func (c *connection) Read(ctx context.Context) (msg jsonrpc.Message, err error) 
 			// The SDK would drop the answers that are still to come.
 			c.end()
 			c.inFlight.Wait()
+			if c.refusals != nil {
+				close(c.refusals)
+			}
 			return nil, err
 		}
 		req, ok := msg.(*jsonrpc.Request)
 		switch {
 		case ok && req.IsCall():
-			c.confirm(ctx, time.Now())
-			if req.Method == "tools/call" && !c.begin(req) {
-				c.Refuse(nil, &jrpc2.Error{Code: jrpc2.InvalidRequest, Message: "that request id is already in use"})
+			c.parent.Store(int64(os.Getppid()))
+			c.alive(ctx)
+			if !c.begin(req) {
 				continue
 			}
 		case ok && req.Method == "notifications/cancelled":
-			c.cancelled(req.Params)
+			c.cancelled(ctx, req.Params)
 		}
 		return msg, nil
 	}
@@ -112,9 +130,20 @@ func (c *connection) Write(ctx context.Context, msg jsonrpc.Message) error {
 	}
 	if response, ok := msg.(*jsonrpc.Response); ok {
 		c.store(ctx) // a host that has this answer must not see the mail before it again
-		if a := c.finish(ctx, response.ID); a != nil {
-			defer c.inFlight.Done()
-		}
+		c.respond(ctx, response.ID, line)
+	} else {
+		c.send(line)
 	}
-	return c.Send(line)
+	return nil
+}
+
+// send returns the output's length after the line. A failure gives 0 and ends the connection.
+func (c *connection) send(line []byte) (end int64) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if c.Send(line) != nil {
+		c.fail()
+		return 0
+	}
+	return c.out.written.Load()
 }

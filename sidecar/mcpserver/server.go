@@ -7,7 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"time"
+	"os"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -20,8 +20,10 @@ import (
 type Seat interface {
 	// Session returns the session for a call from a conversation, whose id may be unknown.
 	Session(ctx context.Context, conversation string) meshtools.Session
-	// Confirmed hears of the messages whose reading was confirmed.
-	Confirmed(ids []string)
+	// Confirming hears of messages before their reading is confirmed.
+	Confirming(ids []string)
+	// Cancelled hears of messages whose call was cancelled just as the host took its answer.
+	Cancelled(ids []string)
 }
 
 // Server is the MCP server for one host.
@@ -30,8 +32,8 @@ type Server struct {
 }
 
 // New waits for a host's first message, and returns the name that the host gives itself.
-func New(rwc io.ReadWriteCloser) (s *Server, client string, err error) {
-	conn := newConnection(rwc)
+func New(in io.Reader, out *os.File) (s *Server, client string, err error) {
+	conn := newConnection(in, out)
 	if conn.first, err = conn.next(); err != nil {
 		return nil, "", err
 	}
@@ -48,13 +50,13 @@ func New(rwc io.ReadWriteCloser) (s *Server, client string, err error) {
 	return &Server{conn}, cmp.Or(params.ClientInfo.Name, params.Meta.ClientInfo.Name), nil
 }
 
-// Alive confirms what earlier answers showed, because the host has just given a sign of life.
+// Alive confirms the answers that the host has taken, because the host has just given a sign of life.
 func (s *Server) Alive(ctx context.Context) {
-	s.conn.confirm(ctx, time.Now())
+	s.conn.alive(ctx)
 	s.conn.store(ctx)
 }
 
-// Serve answers the host until its input ends.
+// Serve answers the host until its input ends, or it can no longer be written to.
 func (s *Server) Serve(ctx context.Context, seat Seat, instructions, version string) error {
 	s.conn.seat = seat
 	server := mcp.NewServer(&mcp.Implementation{Name: "meshmail", Version: version}, &mcp.ServerOptions{
@@ -67,8 +69,15 @@ func (s *Server) Serve(ctx context.Context, seat Seat, instructions, version str
 	if err != nil {
 		return err
 	}
-	defer s.conn.stop()
-	return session.Wait()
+	defer s.conn.end()
+	defer context.AfterFunc(ctx, s.conn.end)() // a host that stops us confirms nothing more
+	ended := make(chan error, 1)
+	go func() { ended <- session.Wait() }()
+	select {
+	case err = <-ended:
+	case <-s.conn.broken.Done():
+	}
+	return err
 }
 
 func describe(t tools.Tool[meshtools.Session]) *mcp.Tool {

@@ -3,24 +3,19 @@ package protocol
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
 	"github.com/creachadair/jrpc2"
-
-	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// Limits on one line.
-const (
-	MaxLine  = 32 << 20
-	MaxDepth = 64
-)
-
-// Lines carries one JSON value a line. It is a jrpc2 channel.
+// Lines carries one JSON value a line.
 type Lines struct {
 	in *bufio.Reader
 	io.Closer
@@ -70,21 +65,19 @@ func (l *Lines) recv(tooLong func()) ([]byte, error) {
 	}
 }
 
-// RecvRequest is Recv for a server: it answers a line that is too long, too deep
-// or not UTF-8 with an error of its own, and goes on to the next.
+// RecvRequest is Recv for a server: it answers a line that is past a limit or
+// not UTF-8 with an error of its own, and goes on to the next.
 func (l *Lines) RecvRequest() ([]byte, error) {
 	for {
-		line, err := l.recv(func() {
-			l.Refuse(nil, ToWire(message.TooLarge.Errorf("the line is over the limit of %d MiB", MaxLine>>20)))
-		})
-		switch {
-		case err != nil:
+		line, err := l.recv(func() { l.Refuse(nil, ToWire(ErrLongLine)) })
+		if err != nil {
 			return nil, err
-		case !utf8.Valid(line):
+		}
+		if !utf8.Valid(line) {
 			l.Refuse(line, &jrpc2.Error{Code: jrpc2.ParseError, Message: "the line is not valid UTF-8"})
-		case tooDeep(line):
-			l.Refuse(line, ToWire(message.TooLarge.Errorf("the line nests deeper than the limit of %d", MaxDepth)))
-		default:
+		} else if err := CheckJSON(line, MaxValues); err != nil {
+			l.Refuse(line, ToWire(err))
+		} else {
 			return line, nil
 		}
 	}
@@ -92,35 +85,17 @@ func (l *Lines) RecvRequest() ([]byte, error) {
 
 // Refuse answers under the line's id if it has one, so that its caller is not left waiting.
 func (l *Lines) Refuse(line []byte, why *jrpc2.Error) {
-	var request struct{ ID any }
-	dec := json.NewDecoder(bytes.NewReader(line))
-	dec.UseNumber()
-	_ = dec.Decode(&request)
-	switch request.ID.(type) {
-	case string, json.Number:
-	default:
-		request.ID = nil
+	var request struct{ ID json.RawMessage }
+	_ = json.Unmarshal(line, &request)
+	id := string(request.ID)
+	if !utf8.ValidString(id) || strings.IndexAny(id, `"-0123456789`) != 0 {
+		id = ""
 	}
-	answer, _ := json.Marshal(map[string]any{"jsonrpc": jrpc2.Version, "id": request.ID, "error": why})
-	_ = l.Send(answer) // a broken connection shows at the next read
+	_ = l.Send(Refusal(id, why)) // a broken connection shows at the next read
 }
 
-func tooDeep(line []byte) bool {
-	if bytes.Count(line, []byte("["))+bytes.Count(line, []byte("{")) <= MaxDepth {
-		return false
-	}
-	depth, quoted := 0, false
-	for i := 0; i < len(line) && depth <= MaxDepth; i++ {
-		switch b := line[i]; {
-		case b == '"':
-			quoted = !quoted
-		case quoted && b == '\\':
-			i++
-		case !quoted && (b == '[' || b == '{'):
-			depth++
-		case !quoted && (b == ']' || b == '}'):
-			depth--
-		}
-	}
-	return depth > MaxDepth
+// Refusal returns the error response for an id, which is in JSON, or empty for none.
+func Refusal(id string, why *jrpc2.Error) []byte {
+	encoded, _ := json.Marshal(why)
+	return fmt.Appendf(nil, `{"error":%s,"id":%s,"jsonrpc":"2.0"}`, encoded, cmp.Or(id, "null"))
 }

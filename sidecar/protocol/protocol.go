@@ -22,6 +22,7 @@ const (
 	InboxSubscribe = "inbox/subscribe"
 	InboxWake      = "inbox/wake"
 	RequestsCancel = "requests/cancel"
+	CallsCancel    = "calls/cancel"
 	HostEvent      = "host/event"
 	ContextPack    = "context/pack"
 	ContextEnforce = "context/enforce"
@@ -171,6 +172,12 @@ type Enforce struct {
 // CancelRole is the parameters of RequestsCancel.
 type CancelRole struct {
 	Role string `json:"role"`
+}
+
+// CancelCall is the parameters of CallsCancel.
+type CancelCall struct {
+	// ID is the JSON-RPC id of an earlier call on the same connection.
+	ID json.RawMessage `json:"id"`
 }
 
 var numbers = map[message.Code]jrpc2.Code{

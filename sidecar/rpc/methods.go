@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
-type method func(*connection, json.RawMessage) (any, error)
+type method func(*connection, context.Context, json.RawMessage) (any, error)
 
 var methods = map[string]method{
 	protocol.ToolsList:      closed(protocol.ToolsList, (*connection).list),
@@ -24,6 +25,7 @@ var methods = map[string]method{
 	protocol.InboxRelease:   closed(protocol.InboxRelease, (*connection).release),
 	protocol.InboxSubscribe: closed(protocol.InboxSubscribe, (*connection).subscribe),
 	protocol.RequestsCancel: closed(protocol.RequestsCancel, (*connection).cancelRole),
+	protocol.CallsCancel:    closed(protocol.CallsCancel, (*connection).cancelCall),
 	protocol.HostEvent:      closed(protocol.HostEvent, (*connection).event),
 	protocol.HostWait:       closed(protocol.HostWait, (*connection).wait),
 	protocol.ContextPack:    closed(protocol.ContextPack, (*connection).pack),
@@ -31,18 +33,18 @@ var methods = map[string]method{
 }
 
 // closed checks a method's parameters as a tool's arguments are checked.
-func closed[P, R any](name string, run func(*connection, P) (R, error)) method {
+func closed[P, R any](name string, run func(*connection, context.Context, P) (R, error)) method {
 	shape := tools.NewShape[P](name)
-	return func(c *connection, raw json.RawMessage) (any, error) {
+	return func(c *connection, ctx context.Context, raw json.RawMessage) (any, error) {
 		params, err := shape.Decode(raw)
 		if err != nil {
 			return nil, err
 		}
-		return run(c, params)
+		return run(c, ctx, params)
 	}
 }
 
-func (c *connection) list(struct{}) (list protocol.ToolList, err error) {
+func (c *connection) list(context.Context, struct{}) (list protocol.ToolList, err error) {
 	for _, t := range meshtools.Registry {
 		schema, err := json.Marshal(t.Schema())
 		if err != nil {
@@ -53,13 +55,13 @@ func (c *connection) list(struct{}) (list protocol.ToolList, err error) {
 	return list, nil
 }
 
-func (c *connection) call(p protocol.Call) (tools.Result, error) {
+func (c *connection) call(ctx context.Context, p protocol.Call) (tools.Result, error) {
 	session := c.Session
 	session.Budget, session.Depth = cmp.Or(p.Budget, c.Budget), max(p.Depth, c.Depth)
-	return session.Call(c.ctx, p.Name, p.Arguments), nil
+	return session.Call(ctx, p.Name, p.Arguments), nil
 }
 
-func (c *connection) read(p protocol.Read) (protocol.ReadResult, error) {
+func (c *connection) read(ctx context.Context, p protocol.Read) (protocol.ReadResult, error) {
 	q := inbox.Query{
 		Budget: cmp.Or(p.Budget, c.Budget), Limit: p.Limit, Peek: p.Peek,
 		Wait: time.Duration(p.WaitMs) * time.Millisecond, AckCommand: framing.Line(p.AckCommand),
@@ -74,7 +76,7 @@ func (c *connection) read(p protocol.Read) (protocol.ReadResult, error) {
 		}
 		q.ReplyTo = ref.ID()
 	}
-	answer, err := c.Reader.Read(c.ctx, q)
+	answer, err := c.Reader.Read(ctx, q)
 	switch p.Omit {
 	case protocol.OmitText:
 		answer.Text = ""
@@ -86,50 +88,68 @@ func (c *connection) read(p protocol.Read) (protocol.ReadResult, error) {
 	return protocol.ReadResult{Text: answer.Text, Shown: answer.Shown, Held: answer.Held}, err
 }
 
-func (c *connection) ack(p protocol.Ack) (protocol.AckResult, error) {
-	acked, err := c.Inbox.Ack(c.ctx, p.IDs)
+func (c *connection) ack(ctx context.Context, p protocol.Ack) (protocol.AckResult, error) {
+	acked, err := c.Inbox.Ack(ctx, p.IDs)
 	return protocol.AckResult{Acked: acked}, err
 }
 
-func (c *connection) release(p protocol.Release) (protocol.ReleaseResult, error) {
-	return protocol.ReleaseResult{Released: c.Reader.Release(c.ctx, p.IDs, time.Duration(p.DelayMs)*time.Millisecond, !p.Untried)}, nil
+func (c *connection) release(ctx context.Context, p protocol.Release) (protocol.ReleaseResult, error) {
+	return protocol.ReleaseResult{Released: c.Reader.Release(ctx, p.IDs, time.Duration(p.DelayMs)*time.Millisecond, !p.Untried)}, nil
 }
 
-func (c *connection) subscribe(struct{}) (struct{}, error) {
+func (c *connection) subscribe(context.Context, struct{}) (struct{}, error) {
 	c.subscribed.Do(func() {
 		waker := c.host.Subscribe()
-		c.background.Go(func() {
+		go func() {
 			defer waker.Close()
 			for {
 				notice, err := waker.Next(c.listening)
-				if err != nil || c.server.Notify(c.ctx, protocol.InboxWake, notice) != nil {
+				if err != nil || c.notify(protocol.InboxWake, notice) != nil {
 					return
 				}
 			}
-		})
+		}()
 	})
 	return struct{}{}, nil
 }
 
-func (c *connection) cancelRole(p protocol.CancelRole) (meshtools.Cancelled, error) {
-	return c.CancelAll(c.ctx, p.Role)
+func (c *connection) cancelRole(ctx context.Context, p protocol.CancelRole) (meshtools.Cancelled, error) {
+	return c.CancelAll(ctx, p.Role)
 }
 
-func (c *connection) event(p protocol.Event) (protocol.Notice, error) {
-	host := c.host.For(c.ctx, p)
-	return protocol.Notice{Text: host.Event(c.ctx, p), Moved: p.Event == protocol.Vacate && host != c.host}, nil
+// cancelCall returns once the call has ended. A call that is unknown has ended already.
+func (c *connection) cancelCall(ctx context.Context, p protocol.CancelCall) (struct{}, error) {
+	c.mu.Lock()
+	target := c.calls[string(p.ID)]
+	c.mu.Unlock()
+	if target != nil {
+		target.cancel(errCancelled)
+		select {
+		case <-target.done:
+		case <-ctx.Done():
+		}
+	}
+	return struct{}{}, nil
 }
 
-func (c *connection) wait(p protocol.Wait) (protocol.Notice, error) {
-	text := c.host.For(c.ctx, protocol.Event{Session: p.Session}).Wait(c.listening)
-	return protocol.Notice{Text: text}, c.ctx.Err()
+func (c *connection) event(ctx context.Context, p protocol.Event) (protocol.Notice, error) {
+	host := c.host.For(ctx, p)
+	return protocol.Notice{Text: host.Event(ctx, p), Moved: p.Event == protocol.Vacate && host != c.host}, nil
 }
 
-func (c *connection) pack(p protocol.Pack) (protocol.PackResult, error) {
-	id, text, err := c.Pack(c.ctx, p.ToolName, p.ToolCallID, p.Text)
+func (c *connection) wait(ctx context.Context, p protocol.Wait) (protocol.Notice, error) {
+	listening, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(c.listening, stop)()
+	text := c.host.For(ctx, protocol.Event{Session: p.Session}).Wait(listening)
+	return protocol.Notice{Text: text}, ctx.Err()
+}
+
+func (c *connection) pack(ctx context.Context, p protocol.Pack) (protocol.PackResult, error) {
+	id, text, err := c.Pack(ctx, p.ToolName, p.ToolCallID, p.Text)
 	return protocol.PackResult{ID: id, Text: text}, err
 }
 
-func (c *connection) enforce(p protocol.Enforce) (stub.Result, error) {
-	return c.Enforce(c.ctx, p.Messages, p.Settings, p.TurnIndex)
+func (c *connection) enforce(ctx context.Context, p protocol.Enforce) (stub.Result, error) {
+	return c.Enforce(ctx, p.Messages, p.Settings, p.TurnIndex)
 }

@@ -2,12 +2,10 @@ package wake
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/tools/inbox"
@@ -47,6 +45,9 @@ type Host struct {
 	read, lost []string
 	failures   int
 	failed     time.Time
+	// keep was last given a reminder of kept messages.
+	keep func(Reminder)
+	kept int
 }
 
 // NewHost returns the host of an inbox. route may be nil.
@@ -80,15 +81,6 @@ func (h *Host) Pulse() mesh.Pulse {
 // Greet sets words for the next notice to start with.
 func (h *Host) Greet(text string) { h.change(func() { h.greeting = text }) }
 
-// Read notes ids that were confirmed before their turn could end, to remind the agent if it fails.
-func (h *Host) Read(ids []string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.status != "" { // or no event will ever clear the list
-		h.read = append(h.read, ids...)
-	}
-}
-
 // Event takes in what the host reports, and returns words for the model if it can be told now.
 func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
 	if e.Event == protocol.Vacate {
@@ -101,6 +93,7 @@ func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
 	state, _ := look(ctx) // with the broker away, what is known will do
 	h.change(func() {
 		h.follow(e)
+		h.keepReminder()
 		switch e.Event {
 		case protocol.Started:
 			text, h.greeting = h.greeting, ""
@@ -182,27 +175,12 @@ func (h *Host) give(p *pacer, s inbox.State) protocol.Wake {
 		words = append(words, Mark+unread+" waiting. Call mesh_inbox to read.")
 	}
 	if len(h.lost) > 0 {
-		words = append(words, Mark+reminder(h.lost))
+		words = append(words, Mark+NewReminder(h.lost).String())
 	}
 	// The reminder stands again if this turn fails too.
 	h.greeting, h.nudged, h.read, h.lost = "", false, append(h.read, h.lost...), nil
 	text := strings.Join(words, " ") + h.guard.woke(s.Arrivals)
 	return protocol.Wake{Mail: s.Waking.Mail, Mentions: s.Waking.Mentions, Posts: s.Waking.Posts, Text: text}
-}
-
-func reminder(ids []string) string {
-	return fmt.Sprintf("a turn ended early or was interrupted after reading %s, which may be unanswered. mesh_history shows each again by its id: %s.",
-		framing.Plural(len(ids), "message"), strings.Join(ids[max(0, len(ids)-20):], ", "))
-}
-
-// Unfinished returns the reminder that is owed if the host ends now, or "".
-func (h *Host) Unfinished() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.lost) == 0 {
-		return ""
-	}
-	return reminder(h.lost)
 }
 
 // Dismiss ends the Wait in progress.

@@ -25,6 +25,8 @@ const (
 	preview  = 1500
 	// maxBody holds the longest text with every byte escaped.
 	maxBody = 8 * message.MaxText
+	// maxValues is far more than any call of the page holds.
+	maxValues = 10_000
 )
 
 func (s *Server) api() http.Handler {
@@ -55,8 +57,10 @@ func route[P, R any](mux *http.ServeMux, name string, run func(context.Context, 
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 		if err != nil {
 			err = message.TooLarge.Errorf("a message holds at most %d KiB", message.MaxText>>10)
-		} else if params, err = shape.Decode(body); err == nil {
-			result, err = run(r.Context(), params)
+		} else if err = protocol.CheckJSON(body, maxValues); err == nil {
+			if params, err = shape.Decode(body); err == nil {
+				result, err = run(r.Context(), params)
+			}
 		}
 		if err != nil {
 			http.Error(w, framing.Line(err.Error()), statuses[message.CodeOf(err)])

@@ -1,0 +1,148 @@
+package mcpserver
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/creachadair/jrpc2"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar/protocol"
+	"github.com/meshmail/meshmail/tools/meshtools"
+)
+
+const (
+	// slotWait is how long a call past the limit waits for an earlier one to be answered.
+	slotWait = time.Second
+	// maxRefusals is how many refusals may wait to be written before the input is no longer read.
+	maxRefusals = 16384
+)
+
+var errManyCalls = protocol.ToWire(message.TooLarge.Errorf("the limit of %d unanswered calls is reached", protocol.MaxCalls))
+
+// call is a request whose answer is not yet ready.
+type call struct {
+	// extra is how a tool's handler, which is not told the request's id, finds its call. Other requests have none.
+	extra     *mcp.RequestExtra
+	answer    *answer
+	cancelled bool
+}
+
+// begin admits a request, or refuses it and reports false.
+func (c *connection) begin(req *jsonrpc.Request) bool {
+	if !c.takeSlot() {
+		c.refuseLater(req.ID)
+		return false
+	}
+	c.mu.Lock()
+	inUse := c.calls[req.ID] != nil
+	if !inUse {
+		begun := new(call)
+		if c.calls[req.ID] = begun; req.Method == "tools/call" {
+			begun.extra = new(mcp.RequestExtra)
+			req.Extra = begun.extra
+			c.inFlight.Add(1)
+		}
+	}
+	c.mu.Unlock()
+	if inUse {
+		<-c.slots
+		c.Refuse(nil, &jrpc2.Error{Code: jrpc2.InvalidRequest, Message: "that request id is already in use"})
+	}
+	return !inUse
+}
+
+// takeSlot slows down a host that is merely ahead of its answers. Once none has
+// been written for slotWait, it fails at once, so that the input is still read.
+func (c *connection) takeSlot() bool {
+	select {
+	case c.slots <- struct{}{}:
+		c.refusing = false
+	default:
+		if c.refusing {
+			break
+		}
+		select {
+		case c.slots <- struct{}{}:
+		case <-time.After(slotWait):
+			c.refusing = true
+		}
+	}
+	return !c.refusing
+}
+
+// refuseLater does not wait for the write, as the host may not be reading.
+func (c *connection) refuseLater(id jsonrpc.ID) {
+	if c.refusals == nil {
+		c.refusals = make(chan jsonrpc.ID, maxRefusals)
+		go func() {
+			for id := range c.refusals {
+				encoded, _ := json.Marshal(id.Raw())
+				c.send(protocol.Refusal(string(encoded), errManyCalls))
+				c.inFlight.Done()
+			}
+		}()
+	}
+	c.inFlight.Add(1)
+	c.refusals <- id
+}
+
+func (c *connection) showed(extra *mcp.RequestExtra, session meshtools.Session, ids []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, call := range c.calls {
+		if call.extra == extra && len(ids) > 0 {
+			call.answer = &answer{id: id, session: session, ids: ids}
+		}
+	}
+}
+
+func (c *connection) cancelled(ctx context.Context, params json.RawMessage) {
+	var p mcp.CancelledParams
+	_ = json.Unmarshal(params, &p)
+	id, _ := jsonrpc.MakeID(p.RequestID)
+	c.mu.Lock()
+	call := c.calls[id]
+	if call != nil {
+		call.cancelled = true
+	}
+	c.mu.Unlock()
+	if call == nil {
+		c.cancelAnswer(ctx, id)
+	}
+}
+
+// respond writes a call's answer.
+func (c *connection) respond(ctx context.Context, id jsonrpc.ID, line []byte) {
+	c.mu.Lock()
+	call := c.calls[id]
+	delete(c.calls, id)
+	if call != nil && call.answer != nil && !call.cancelled {
+		c.follow(call.answer)
+	}
+	c.mu.Unlock()
+	if call == nil {
+		c.send(line)
+		return
+	}
+	switch a := call.answer; {
+	case a == nil:
+		c.send(line)
+	case call.cancelled:
+		a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, false)
+		c.send(line)
+	default:
+		end := c.send(line)
+		c.mu.Lock()
+		a.end = end
+		c.mu.Unlock()
+		close(a.written)
+	}
+	<-c.slots
+	if call.extra != nil {
+		c.inFlight.Done()
+	}
+}

@@ -54,15 +54,15 @@ func (a *agent) call(ctx context.Context, what string, do func(context.Context) 
 	if err == nil || ctx.Err() != nil || what == "reply" && errors.Is(err, message.Conflict) {
 		return err
 	}
-	if !errors.Is(err, message.Unreachable) {
+	if !errors.Is(err, message.Unreachable) && (!a.run.diskFull.Load() || !saysFull(err.Error())) {
 		a.run.complain(fmt.Sprintf("a %s by %s failed with code %s: %v", what, a.name, message.CodeOf(err), err))
 	}
 	time.Sleep(breath)
 	return err
 }
 
-// send records a message and sends it. With a key it is repeated until it has an id.
-func (a *agent) send(ctx context.Context, s Send, keyed bool) (err error) {
+// send records a message and sends it, and returns its text. With a key it is repeated until it has an id.
+func (a *agent) send(ctx context.Context, s Send, keyed bool) (text string, err error) {
 	s.From = a.name
 	at, text := a.run.begin(s)
 	what, tool, args := "send", "mesh_dm", client.Args{"to": s.To}
@@ -86,21 +86,26 @@ func (a *agent) send(ctx context.Context, s Send, keyed bool) (err error) {
 			return err
 		})
 		if err == nil || !keyed || ctx.Err() != nil {
-			return err
+			return text, err
 		}
 	}
+}
+
+// randomSend returns a send that is a request so many times in a hundred, and otherwise mail or a post.
+func randomSend(rng *rand.Rand, requests int) Send {
+	s := Send{Kind: message.DM, To: pick(rng, names), Series: "load"}
+	if n := rng.IntN(100); n < requests {
+		s.Kind, s.To = message.Anycast, role
+	} else if n < 30 {
+		s.Kind, s.To = message.Channel, pick(rng, channels)
+	}
+	return s
 }
 
 // write sends one message after another until the run has enough.
 func (a *agent) write(ctx context.Context, rng *rand.Rand) {
 	for ctx.Err() == nil && !a.run.enough.Load() {
-		s := Send{Kind: message.DM, To: names[rng.IntN(len(names))], Series: "load"}
-		if n := rng.IntN(100); n < 2 {
-			s.Kind, s.To = message.Anycast, role
-		} else if n < 30 {
-			s.Kind, s.To = message.Channel, channels[rng.IntN(len(channels))]
-		}
-		_ = a.send(ctx, s, rng.IntN(10) == 0) // the history has it
+		_, _ = a.send(ctx, randomSend(rng, 2), rng.IntN(10) == 0) // the history has it
 		// Ahead of the faults, traffic slows but never stops, so that each fault meets some.
 		if a.run.sent.Load() > a.run.due.Load() {
 			time.Sleep(breath)
@@ -144,15 +149,16 @@ func (a *agent) read(ctx context.Context, rng *rand.Rand) (idle bool) {
 	for _, it := range answer.Shown {
 		if it.Kind == message.Anycast && !giveBack {
 			insist(func() error {
-				return a.send(ctx, Send{Kind: message.DM, To: it.From, ReplyTo: it.ID, Series: "replies"}, false)
+				_, err := a.send(ctx, Send{Kind: message.DM, To: it.From, ReplyTo: it.ID, Series: "replies"}, false)
+				return err
 			})
 		}
 	}
 	return false
 }
 
-func (r *run) addAgent(name string, holder bool) {
-	a := &agent{machine: newMachine(r.t, name, 10+len(r.agents)), run: r}
+func (r *run) addAgent(m *machine, holder bool) {
+	a, name := &agent{machine: m, run: r}, m.name
 	a.flags = strings.Fields("--join " + strings.Join(channels, " --join "))
 	for _, channel := range channels {
 		r.history.Members[channel] = append(r.history.Members[channel], name)

@@ -15,9 +15,11 @@ const (
 	Delivered Rule = "every send that returned an id is delivered"
 	Genuine   Rule = "nothing comes from nowhere"
 	InOrder   Rule = "each sender's first deliveries are in order"
-	SameID    Rule = "a repeat keeps its id"
+	SameID    Rule = "a repeat keeps its id, and no id is given twice"
 	Marked    Rule = "a repeat is marked unless a broker crashed"
 	OneReply  Rule = "an anycast's sender gets one reply"
+	Reported  Rule = "what damage loses is reported"
+	Truthful  Rule = "no receipt calls a message read that nobody was shown"
 )
 
 // Verdict is what Check found.
@@ -28,6 +30,9 @@ type Verdict struct {
 	Repeats, Excused int
 	// Dead counts the requests whose one reply said that they had used up their tries.
 	Dead int
+	// Lost counts the messages that damage lost, and Told how many of them each source reported.
+	Lost int
+	Told map[string]int
 }
 
 // receipt is one message at one reader.
@@ -55,7 +60,7 @@ type checker struct {
 // Check applies every rule to a history whose readers have read all there is.
 func (h *History) Check() Verdict {
 	c := checker{
-		History: h, Verdict: Verdict{Broken: map[Rule][]string{}},
+		History: h, Verdict: Verdict{Broken: map[Rule][]string{}, Told: map[string]int{}},
 		sends: map[string]int{}, ids: map[string]string{}, texts: map[string]string{}, last: map[receipt]*Delivery{},
 		unmarked: map[string]*Delivery{}, reached: map[lane]int{}, replies: map[receipt][]string{},
 	}
@@ -97,6 +102,7 @@ func (c *checker) delivery(d *Delivery) {
 	switch {
 	case sent && c.matches(c.Sends[at], d):
 	case !sent && d.Outcome == message.Dead && c.asked(d.Reader, d.ReplyTo): // the mesh's own words
+	case !sent && d.Outcome == message.Failed && c.asked(d.Reader, d.ReplyTo) && c.damage(c.Sends[c.sends[c.texts[d.ReplyTo]]]) != nil:
 	default:
 		c.fail(Genuine, "%s got %s %q from %s, which was not sent so", d.Reader, d.Kind, d.Text, d.From)
 		return
@@ -187,7 +193,16 @@ func (c *checker) reply(d *Delivery) {
 func (c *checker) outcome(s Send) {
 	readers := c.readers(s)
 	without := slices.DeleteFunc(slices.Clone(readers), func(name string) bool { return c.last[receipt{name, s.Text}] != nil })
-	if s.ID != "" && len(without) > 0 && (s.Kind != message.Anycast || len(without) == len(readers)) {
+	missing, damage := s.ID != "" && len(without) > 0 && (s.Kind != message.Anycast || len(without) == len(readers)), c.damage(s)
+	c.checkReceipt(s, !missing)
+	if damage != nil {
+		// A request can be lost after a holder has seen it. If it is the record of its end that is lost, it is answered again.
+		if missing || s.Kind == message.Anycast && s.ID != "" && !c.answered(s) {
+			c.lost(s, damage)
+		}
+		return
+	}
+	if missing {
 		c.fail(Delivered, "%s %q, id %s, never reached %v", s.Kind, s.Text, s.ID, without)
 	}
 	// A request that a holder saw is owed its reply even if its send failed.

@@ -20,6 +20,7 @@ import (
 type node struct {
 	*machine
 	home *mt.Mesh
+	disk disk
 	dir  string
 	cmd  *exec.Cmd
 }
@@ -57,11 +58,13 @@ func newCluster(t *testing.T) *cluster {
 	args := []string{"cluster", "init", "--out", dir}
 	for i := 1; i <= 3; i++ {
 		name := fmt.Sprint("node-", i)
-		n := &node{machine: newMachine(t, name, i), home: c.Mesh, dir: filepath.Join(dir, name)}
+		n := &node{machine: newMachine(t, name, i), home: c.Mesh, disk: newDisk(t)}
+		n.dir = filepath.Join(string(n.disk), name)
 		c.nodes, args = append(c.nodes, n), append(args, n.addr+":4222")
 	}
 	c.Run(args...)
 	for _, n := range c.nodes {
+		copyAll(t, filepath.Join(dir, n.name), n.dir)
 		n.start()
 		t.Cleanup(func() { n.stop(syscall.SIGKILL) })
 	}

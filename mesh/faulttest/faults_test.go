@@ -67,6 +67,12 @@ var faults = []fault{
 		return n.start
 	})},
 	{"cut off a leader", 3, loseLeader(func(r *run, n *node) func() { return n.cut(r.machines()...) })},
+	{"flip bits on a node", 3, damageNode(flipBit)},
+	{"cut off blocks on a node", 3, damageNode(cutOff)},
+	{"put a node back", 2, onStorage(putNodeBack)},
+	{"fill a node's disk", 2, onStorage(fillNode)},
+	{"step a node's clock", 3, func(r *run, rng *rand.Rand) { r.stepClock(pick(rng, r.nodes).machine, rng) }},
+	{"step a sidecar's clock", 3, func(r *run, rng *rand.Rand) { r.stepClock(pick(rng, r.agents).machine, rng) }},
 }
 
 // schedule returns n faults: one of each kind, then the rest by weight, all shuffled.
@@ -122,7 +128,7 @@ func (r *run) crash(nodes ...*node) {
 	for _, n := range nodes {
 		_ = n.cmd.Process.Kill()
 	}
-	r.locked(func() { r.history.Crashes = append(r.history.Crashes, time.Now()) })
+	r.mayRepeat()
 	for _, n := range nodes {
 		n.stop(syscall.SIGKILL)
 	}
@@ -175,12 +181,12 @@ func (r *run) probe() {
 	for _, a := range r.agents {
 		for _, s := range sends {
 			probes.Go(func() {
-				for s.Series = "probes"; a.send(ctx, s, false) != nil; {
-					if ctx.Err() != nil {
-						r.t.Errorf("%s cannot send to %s", a.name, s.To)
+				for s.Series = "probes"; ctx.Err() == nil; {
+					if _, err := a.send(ctx, s, false); err == nil {
 						return
 					}
 				}
+				r.t.Errorf("%s cannot send to %s", a.name, s.To)
 			})
 		}
 	}

@@ -6,6 +6,7 @@ package faulttest
 import (
 	"time"
 
+	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -14,8 +15,10 @@ type History struct {
 	// Sends are in the order they began, and Deliveries in the order they ended.
 	Sends      []Send
 	Deliveries []Delivery
-	// Crashes are the times at which a broker was killed.
+	// Crashes are the times at which a broker was killed, or otherwise lost the record of what was read.
 	Crashes []time.Time
+	// Damages is empty on a cluster, where damage to one node excuses nothing.
+	Damages []Damage
 	// Members lists the members of each channel, and the holders of each role.
 	Members map[string][]string
 }
@@ -31,7 +34,10 @@ type Send struct {
 	// Series names a run of sends of which each began after the last had ended.
 	Series string
 	// ID is empty if the send failed. The message may be stored all the same.
-	ID string
+	ID    string
+	Began time.Time
+	// Receipt is what its sender was told in the end, if it asked.
+	Receipt mesh.State
 }
 
 // Delivery is one showing of a message.

@@ -46,6 +46,9 @@ func runInside() error {
 	if _, err := mt.Build(); err != nil {
 		return err
 	}
+	if err := buildStepped(); err != nil {
+		return err
+	}
 	tmp, err := os.MkdirTemp("", "faults")
 	if err != nil {
 		return err

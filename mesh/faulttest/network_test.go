@@ -15,9 +15,11 @@ import (
 )
 
 // machine is a network namespace with one process in it. The test's own namespace routes between them.
+// One without an address is in the test's own.
 type machine struct {
 	t          *testing.T
 	name, addr string
+	program    program
 	log        *os.File
 }
 
@@ -29,9 +31,7 @@ func ip(t *testing.T, format string, args ...any) {
 }
 
 func newMachine(t *testing.T, name string, subnet int) *machine {
-	log, err := os.Create(filepath.Join(t.ArtifactDir(), name+".log"))
-	mt.Must(t, err)
-	m := &machine{t, name, fmt.Sprintf("10.0.%d.2", subnet), log}
+	m := &machine{t, name, fmt.Sprintf("10.0.%d.2", subnet), newProgram(t), newLog(t, name)}
 	mt.Must(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0))
 	ip(t, "netns add %s", name)
 	ip(t, "link add name %s type veth peer name eth0 netns %[1]s", name)
@@ -44,6 +44,14 @@ func newMachine(t *testing.T, name string, subnet int) *machine {
 	t.Cleanup(func() {
 		ip(t, "link del dev %s", name)
 		ip(t, "netns del %s", name)
+	})
+	return m
+}
+
+func newLog(t *testing.T, name string) *os.File {
+	log, err := os.Create(filepath.Join(t.ArtifactDir(), name+".log"))
+	mt.Must(t, err)
+	t.Cleanup(func() {
 		_ = log.Close()
 		text, _ := os.ReadFile(log.Name())
 		if at := strings.Index(string(text), "\ngoroutine "); at >= 0 {
@@ -52,12 +60,16 @@ func newMachine(t *testing.T, name string, subnet int) *machine {
 			t.Logf("the log of %s ends:\n%s", name, text[max(0, len(text)-1000):])
 		}
 	})
-	return m
+	return log
 }
 
 // command returns a meshmail command that runs on the machine. ip execs it, so signals reach it.
 func (m *machine) command(home *mt.Mesh, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(context.Background(), "ip", append([]string{"netns", "exec", m.name, mt.Binary(m.t)}, args...)...)
+	argv := append([]string{string(m.program)}, args...)
+	if m.addr != "" {
+		argv = append([]string{"ip", "netns", "exec", m.name}, argv...)
+	}
+	cmd := exec.CommandContext(context.Background(), argv[0], argv[1:]...)
 	cmd.Env, cmd.Stderr = home.Env(), m.log
 	return cmd
 }

@@ -36,11 +36,18 @@ type run struct {
 	sent, due atomic.Int64
 	enough    atomic.Bool
 	striking  sync.WaitGroup
-	resumed   []time.Duration
+	// diskFull is set while a call may fail for lack of room.
+	diskFull atomic.Bool
+	// resumed holds how long sends took to work after a leader's loss, and mended how long a damaged node took to catch up.
+	resumed, mended []time.Duration
 
 	mu         sync.Mutex
 	history    History
 	complaints map[string]int
+}
+
+func newRun(t *testing.T, c *cluster) *run {
+	return &run{cluster: c, t: t, history: History{Members: map[string][]string{}}, complaints: map[string]int{}}
 }
 
 func setting(t *testing.T, name, otherwise string) int {
@@ -57,9 +64,9 @@ func TestFaults(t *testing.T) {
 	messages, count, seed := setting(t, "FAULT_MESSAGES", "100000"), setting(t, "FAULT_COUNT", "200"), setting(t, "FAULT_SEED", "1")
 	seeds := rand.New(rand.NewPCG(uint64(seed), 0))
 	fork := func() *rand.Rand { return rand.New(rand.NewPCG(seeds.Uint64(), 0)) }
-	r := &run{cluster: newCluster(t), t: t, history: History{Members: map[string][]string{}}, complaints: map[string]int{}}
+	r := newRun(t, newCluster(t))
 	for i, name := range names {
-		r.addAgent(name, i < 2)
+		r.addAgent(newMachine(t, name, 10+i), i < 2)
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -118,9 +125,9 @@ func (r *run) drain() {
 	}
 }
 
-func (r *run) judge() {
-	t, h := r.t, r.history
-	verdict := h.Check()
+// checkHistory fails the test for each broken rule and each complaint.
+func (r *run) checkHistory() Verdict {
+	t, verdict := r.t, r.history.Check()
 	for rule, violations := range verdict.Broken {
 		t.Errorf("broken %d times: %s: %q", len(violations), rule, violations[:min(10, len(violations))])
 	}
@@ -129,6 +136,11 @@ func (r *run) judge() {
 			t.Errorf("%d times: %s", times, complaint)
 		}
 	})
+	return verdict
+}
+
+func (r *run) judge() {
+	t, h, verdict := r.t, r.history, r.checkHistory()
 	kinds := map[string]int{}
 	for _, s := range h.Sends {
 		switch {
@@ -143,6 +155,7 @@ func (r *run) judge() {
 	t.Logf("%d sends returned an id: %v", r.sent.Load(), kinds)
 	t.Logf("%d deliveries, %d repeats, %d unmarked after a crash, %d dead letters", len(h.Deliveries), verdict.Repeats, verdict.Excused, verdict.Dead)
 	t.Logf("after a leader's loss, sends resumed in %v", slices.Sorted(slices.Values(r.resumed)))
+	t.Logf("after a fault to its storage, a node was in step again in %v", slices.Sorted(slices.Values(r.mended)))
 
 	// The checker must notice one loss in this very history.
 	lost := h.Sends[slices.IndexFunc(h.Sends, func(s Send) bool { return s.ID != "" })]
@@ -163,10 +176,15 @@ func (r *run) locked(do func()) {
 // complain fails the test at its end, so that the history is still checked.
 func (r *run) complain(text string) { r.locked(func() { r.complaints[text]++ }) }
 
+// mayRepeat notes that the record of what was just read may be lost.
+func (r *run) mayRepeat() {
+	r.locked(func() { r.history.Crashes = append(r.history.Crashes, time.Now()) })
+}
+
 // begin records a send, and returns its place and its text.
 func (r *run) begin(s Send) (at int, text string) {
 	r.locked(func() {
-		at = len(r.history.Sends)
+		at, s.Began = len(r.history.Sends), time.Now()
 		s.Text = fmt.Sprintf("%d from %s to %s at %s", at, s.From, s.To, time.Now().Format(clock))
 		r.history.Sends = append(r.history.Sends, s)
 	})

@@ -58,7 +58,9 @@ type Record struct {
 	// Seq is the message's place in its stream. At is its place in the feed,
 	// which differs for a mention.
 	Seq, At uint64
-	Quiet   bool
+	// Stored is when the broker stored what is at At.
+	Stored time.Time
+	Quiet  bool
 	// Expires is when a request can no longer be claimed.
 	Expires time.Time
 	// Fault is why the message cannot be shown: ErrNewer, or it is junk.
@@ -73,7 +75,7 @@ func (c *Conn) record(f Feed, s stored) Record {
 		s.data = c.unseal(s)
 	}
 	env, err := wire.Open(s.data, s.publisher())
-	r := Record{Seq: s.seq, At: s.seq, Quiet: env.Quiet, Fault: err, Item: message.Item{
+	r := Record{Seq: s.seq, At: s.seq, Stored: s.time, Quiet: env.Quiet, Fault: err, Item: message.Item{
 		ID: f.store.ID(s.seq), Kind: f.kind, From: s.publisher(), Text: env.Text, Time: s.time,
 		ReplyTo: env.ReplyTo, Thread: env.Thread, Outcome: env.Outcome, Attachments: env.Attachments, Depth: env.Depth, Cost: env.Cost,
 	}}
@@ -131,13 +133,13 @@ func (c *Conn) Fetch(ctx context.Context, f Feed, after uint64, n, maxBytes int)
 func (c *Conn) follow(ctx context.Context, f Feed, pointer stored) (Record, error) {
 	var seq wire.Pointer
 	if err := wire.Decode(pointer.data, &seq); err != nil || seq == 0 {
-		return Record{At: pointer.seq}, nil //nolint:nilerr // junk must not stop the feed
+		return Record{At: pointer.seq, Stored: pointer.time}, nil //nolint:nilerr // junk must not stop the feed
 	}
 	r, err := c.At(ctx, f, uint64(seq))
 	if errors.Is(err, message.NotFound) || r.Fault != nil {
 		r, err = Record{}, nil
 	}
-	r.At = pointer.seq
+	r.At, r.Stored = pointer.seq, pointer.time
 	return r, err
 }
 
@@ -167,15 +169,28 @@ func (c *Conn) Count(ctx context.Context, f Feed, after uint64) (int, error) {
 }
 
 // Extent is the first and last sequence of a stream. First is past Last when it is empty.
-type Extent struct{ First, Last uint64 }
+type Extent struct {
+	First, Last uint64
+	// LastStored is when the last message was stored.
+	LastStored time.Time
+}
 
 // Extent returns the extent of the stream that holds a feed.
 func (c *Conn) Extent(ctx context.Context, f Feed) (Extent, error) {
 	info, err := c.info(ctx, f.stream)
-	return Extent{max(1, info.State.FirstSeq), info.State.LastSeq}, err
+	return Extent{max(1, info.State.FirstSeq), info.State.LastSeq, info.State.LastTime}, err
 }
 
-// Empty reports whether a channel has no post in (after, upTo]. It asks the
+// StoredAt returns when the message at seq in a feed's stream was stored, or zero if there is none.
+func (c *Conn) StoredAt(ctx context.Context, f Feed, seq uint64) (time.Time, error) {
+	s, err := c.first(ctx, f.stream, query{Seq: seq})
+	if s.seq != seq {
+		return time.Time{}, err
+	}
+	return s.time, err
+}
+
+// Empty reports whether a feed has no message in (after, upTo]. It asks the
 // leader, since a replica that lags would say yes and the posts would be skipped.
 func (c *Conn) Empty(ctx context.Context, f Feed, after, upTo uint64) (bool, error) {
 	link := c.link.Load()

@@ -11,14 +11,20 @@ import (
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// Position is how far an agent has read. It only grows, so two processes
-// under one name can always merge theirs.
+// Position is how far an agent has read. It only grows, unless a stream goes
+// backwards, so two processes under one name can always merge theirs.
 type Position struct {
 	Tracks map[string]*Track `msgpack:"tracks"`
 	// Junk counts the unreadable messages that were set aside.
 	Junk int `msgpack:"junk,omitempty"`
 	// Notes are warnings that no answer has carried yet.
 	Notes []string `msgpack:"notes,omitempty"`
+
+	// Anchors holds, by stream, the messages by which to tell that it is still the one that was read.
+	// There is a chain for each position that was merged in and has yet to be checked.
+	Anchors map[string][]Chain `msgpack:"-" added:"anchors"`
+	// Repeats holds, for a stream that went backwards, the last message that may have been shown before.
+	Repeats map[string]Anchor `msgpack:"-" added:"repeats"`
 }
 
 // Note adds a warning, unless it is already there.
@@ -68,6 +74,7 @@ func (p *Position) Merge(other Position) {
 	for _, note := range other.Notes {
 		p.Note(note)
 	}
+	p.mergeAnchors(other)
 	for name, theirs := range other.Tracks {
 		ours := p.Track(name)
 		for _, sp := range theirs.Done {
@@ -88,6 +95,7 @@ func (p *Position) Clone() Position {
 	for name, t := range p.Tracks {
 		clone.Tracks[name] = &Track{Done: slices.Clone(t.Done), Shown: maps.Clone(t.Shown)}
 	}
+	clone.mergeAnchors(*p)
 	return clone
 }
 

@@ -33,6 +33,23 @@ func (s *Spans) Add(after, upTo uint64) {
 	*s = slices.Replace(*s, from, to, Span{After: after, UpTo: upTo})
 }
 
+// Cut takes all above upTo out of the set.
+func (s *Spans) Cut(upTo uint64) {
+	i := s.search(upTo)
+	if i < len(*s) && (*s)[i].After < upTo {
+		(*s)[i].UpTo, i = upTo, i+1
+	}
+	*s = (*s)[:i]
+}
+
+// Last returns the set's highest sequence, or 0.
+func (s Spans) Last() uint64 {
+	if len(s) == 0 {
+		return 0
+	}
+	return s[len(s)-1].UpTo
+}
+
 // Has reports whether seq is in the set.
 func (s Spans) Has(seq uint64) bool {
 	i := s.search(seq)

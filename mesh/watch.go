@@ -15,8 +15,8 @@ import (
 // Watcher hears of new messages. Its methods are called one at a time and must not block.
 type Watcher interface {
 	Mail(Record)
-	Post(channel, from string, seq uint64)
-	Mention(at uint64)
+	Post(channel, from string, at Anchor)
+	Mention(at Anchor)
 	Queue(role string)
 	// Card says that another process has changed the agent's card.
 	Card()
@@ -96,6 +96,9 @@ func (w *Watch) Sync(ctx context.Context) error {
 	return nil
 }
 
+// Reconnects counts the times that the connection was made anew.
+func (c *Conn) Reconnects() uint64 { return c.nc.Stats().Reconnects }
+
 func (c *Conn) missed() {
 	if w := c.watch.Load(); w != nil {
 		select {
@@ -109,7 +112,14 @@ func (w *Watch) run(ctx context.Context) {
 	defer close(w.ended)
 	me := w.c.Agent()
 	mailbox := Mailbox(me)
-	reconnects := w.c.nc.Stats().Reconnects
+	reconnects := w.c.Reconnects()
+	// The reconnect callback may still be on its way, and the watcher must hear of a reconnect before what follows it.
+	checkLink := func() {
+		if now := w.c.Reconnects(); now != reconnects {
+			reconnects = now
+			w.to.Missed()
+		}
+	}
 	var poll <-chan time.Time
 	if w.c.clustered {
 		poll = time.Tick(2 * time.Second)
@@ -119,17 +129,15 @@ func (w *Watch) run(ctx context.Context) {
 		case <-poll:
 			w.to.Poll()
 		case m := <-w.news:
+			checkLink()
 			w.tell(mailbox, m)
 		case <-w.missed:
 			w.to.Missed()
 		case <-w.sync:
-			for range len(w.news) {
+			queued := len(w.news)
+			checkLink()
+			for range queued {
 				w.tell(mailbox, <-w.news)
-			}
-			// The reconnect callback may still be on its way.
-			if now := w.c.nc.Stats().Reconnects; now != reconnects {
-				reconnects = now
-				w.to.Missed()
 			}
 		case <-ctx.Done():
 			return
@@ -164,9 +172,9 @@ func (w *Watch) tell(mailbox Feed, m *nats.Msg) {
 			s.subject = m.Subject
 			w.to.Mail(w.c.record(mailbox, s))
 		case is(livePost):
-			w.to.Post(wire.FromEnd(m.Subject, 1), wire.FromEnd(m.Subject, 0), s.seq)
+			w.to.Post(wire.FromEnd(m.Subject, 1), wire.FromEnd(m.Subject, 0), AnchorAt(s.seq, s.time))
 		case is(liveMention):
-			w.to.Mention(s.seq)
+			w.to.Mention(AnchorAt(s.seq, s.time))
 		}
 	}
 }

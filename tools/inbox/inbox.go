@@ -1,21 +1,36 @@
-// Package inbox is an agent's buffer between the broker and its readers:
-// ranking, leases, parts, confirming and attention. The backlog stays on the
-// broker, and only what the next answers need is held here. Start at
-// [Reader.Read], then [Inbox.Ack].
+// Package inbox is an agent's buffer between the broker and its readers. The backlog stays
+// on the broker, and only what the next answers need is held here:
+//
+//	in := inbox.New(conn, inbox.Options{})
+//	reader := in.NewReader()
+//	answer, err := reader.Read(ctx, inbox.Query{Budget: message.DefaultBudget})
+//	acked, err := in.Ack(ctx, message.IDs(answer.Shown))
+//
+// Package machine makes every decision. This package is its driver: it does the I/O, keeps the time and holds the lock.
 package inbox
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/meshmail/meshmail/mesh"
-	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/tools/inbox/machine"
+)
+
+// The machine's types that callers meet.
+type (
+	// Query is one read.
+	Query = machine.Query
+	// State is the inbox in figures.
+	State = machine.Summary
+	// Counts is a number of messages by rank.
+	Counts = machine.Counts
+	// Activity counts events, for deciding when to wake.
+	Activity = machine.Activity
 )
 
 // Options configures an Inbox.
@@ -36,154 +51,100 @@ type Inbox struct {
 	conn *mesh.Conn
 	opts Options
 
-	life    context.Context
-	end     context.CancelFunc
-	workers sync.WaitGroup
-	chores  chan struct{}
-	touched atomic.Int64
+	// life ends as Close begins. Jobs go on until it is done, since it stores the position.
+	life, jobs   context.Context
+	end, endJobs context.CancelFunc
+	workers      sync.WaitGroup
+	running      sync.WaitGroup
+	maintenance  maintenance
+	touched      atomic.Int64
+	readers      atomic.Int64
 
-	// turn is held, before mu, by whoever fetches into the buffer or reshapes it.
-	turn      chan struct{}
+	// opening is held while the inbox opens, and following while it takes in a new card.
+	opening   chan struct{}
 	opened    atomic.Bool
+	following sync.Mutex
 	watch     *mesh.Watch
-	deadlines deadlines
-
-	saving   sync.Mutex
-	revision uint64
+	followed  map[string]bool
 
 	// mu guards the rest, and is never held across I/O.
-	mu                       sync.Mutex
-	position                 mesh.Position
-	edits, saved             int
-	mail, mentions, requests *lane
-	channels                 map[string]*channel
-	queues                   map[string]*queue
-	entries                  map[string]*entry
-	bytes                    int
-	quiet                    mesh.Spans // quiet mail beyond the buffer
-	newer                    map[string]bool
-	recent                   recent
-	cardStale                bool
-	untilTrim                int
-	activity                 Activity
-	changed                  chan struct{}
+	mu         sync.Mutex
+	machine    *machine.Machine
+	claims     map[string]*claim
+	reconnects uint64
+	alarm      *time.Timer
+	alarmAt    time.Time
+	// changed is closed when there may be something new to show, and progressed when a job ends.
+	changed, progressed chan struct{}
 }
 
 // New returns an inbox that stays off the broker until Open or its first use.
 func New(conn *mesh.Conn, opts Options) *Inbox {
-	opts.Claims, opts.Idle = cmp.Or(opts.Claims, 1), cmp.Or(opts.Idle, 30*time.Minute)
-	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	opts.Idle, opts.Log = cmp.Or(opts.Idle, 30*time.Minute), cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	in := &Inbox{
-		conn: conn, opts: opts, turn: make(chan struct{}, 1), chores: make(chan struct{}, 1),
-		channels: map[string]*channel{}, queues: map[string]*queue{}, entries: map[string]*entry{},
-		newer: map[string]bool{}, changed: make(chan struct{}),
+		conn: conn, opts: opts, opening: make(chan struct{}, 1), followed: map[string]bool{}, claims: map[string]*claim{},
+		changed: make(chan struct{}), progressed: make(chan struct{}), maintenance: maintenance{wanted: make(chan struct{}, 1)},
+		machine: machine.New(machine.Config{Agent: conn.Agent(), Roles: opts.Roles, Claims: cmp.Or(opts.Claims, 1), Clustered: conn.Clustered()}),
 	}
 	in.life, in.end = context.WithCancel(context.Background())
-	in.mail = &lane{feed: mesh.Mailbox(conn.Agent()), track: in.position.Track(mesh.MailTrack)}
-	in.mentions = &lane{feed: mesh.Mentions(conn.Agent()), track: in.position.Track("mentions")}
-	in.requests = &lane{}
-	due := in.position.Track("deadlines")
-	in.deadlines = deadlines{conn: conn, log: opts.Log, again: in.kick}
-	in.deadlines.settled = func() (s mesh.Spans) { in.locked(func() { s = slices.Clone(due.Done) }); return s }
-	in.deadlines.settle = func(after, upTo uint64) {
-		in.locked(func() {
-			if due.Done.Skip(after) < upTo {
-				due.Done.Add(after, upTo)
-				in.edits++
-			}
-		})
-	}
-	for _, role := range opts.Roles {
-		in.queues[role] = &queue{stale: true, track: in.roleTrack(role)}
-	}
+	in.jobs, in.endJobs = context.WithCancel(context.Background())
 	in.Touch()
 	return in
 }
 
-// Open loads the read position and starts to follow the broker. Posts stored
-// before it are replay.
+// Open loads the read position and starts to follow the broker. Posts stored before it are replay.
 func (in *Inbox) Open(ctx context.Context) error {
 	if in.opened.Load() {
 		return nil
 	}
-	return in.withTurn(ctx, func() error {
-		if in.opened.Load() {
-			return nil
-		}
-		if err := in.open(ctx); err != nil {
-			return err
-		}
-		in.opened.Store(true)
-		in.workers.Go(in.keepHouse)
+	select {
+	case in.opening <- struct{}{}:
+		defer func() { <-in.opening }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if in.opened.Load() {
 		return nil
-	})
-}
-
-func (in *Inbox) open(ctx context.Context) (err error) {
-	if err := in.reload(ctx); err != nil {
+	}
+	if err := in.startWatching(); err != nil {
 		return err
 	}
-	if in.conn.Clustered() {
-		// It may have come from a replica that lags; writing it back finds that out.
-		in.locked(func() { in.edits++ })
-		if err := in.Save(ctx); err != nil {
-			return err
-		}
-	}
-	in.locked(func() {
-		in.mail.stale, in.mentions.stale = true, true
-		in.mail.cursor, in.mentions.cursor = in.mail.track.Done.Skip(0), in.mentions.track.Done.Skip(0)
-	})
-	if in.watch == nil {
-		if in.watch, err = in.conn.Watch(in.life, watcher{in}, in.opts.Roles); err != nil {
-			return err
-		}
-	}
-	if err := in.followCard(ctx); err != nil {
+	if err := in.call(ctx, (*machine.Machine).Verify); err != nil {
 		return err
 	}
-	in.deadlines.expire(ctx, true)
-	return in.freshen(ctx)
+	in.watchDeadlines(ctx, true)
+	if err := in.call(ctx, (*machine.Machine).Refresh); err != nil {
+		return err
+	}
+	in.opened.Store(true)
+	in.workers.Go(in.maintain)
+	return nil
 }
 
 // Close stores the read position. With handBack it also frees the requests that the agent has seen, whose claims otherwise lapse.
 func (in *Inbox) Close(ctx context.Context, handBack bool) error {
-	in.end()
+	in.do(func(*machine.Machine) { in.end() })
 	in.workers.Wait()
-	var claimed []*entry
-	var unread []*entry
-	in.locked(func() {
-		for _, e := range in.requests.entries {
-			if !e.request.seen {
-				unread = append(unread, e)
+	var seen, unseen []string
+	in.do(func(m *machine.Machine) {
+		for _, id := range m.Holding() {
+			if !m.Seen(id) {
+				unseen = append(unseen, id)
 			} else if handBack {
-				claimed = append(claimed, e)
+				seen = append(seen, id)
 			}
 		}
 	})
-	in.handBack(ctx, claimed, 0, true)
-	in.handBack(ctx, unread, 0, false)
-	return in.Save(ctx)
+	in.handBack(ctx, seen, 0, true)
+	in.handBack(ctx, unseen, 0, false)
+	err := in.Save(ctx)
+	in.do(func(*machine.Machine) { in.endJobs() })
+	in.running.Wait()
+	return err
 }
 
 // Touch notes that the host is alive, which keeps the agent's claims.
 func (in *Inbox) Touch() { in.touched.Store(time.Now().UnixNano()) }
-
-func (in *Inbox) withTurn(ctx context.Context, do func() error) error {
-	select {
-	case in.turn <- struct{}{}:
-		defer func() { <-in.turn }()
-		return do()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (in *Inbox) locked(do func()) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	do()
-}
 
 // Changed returns a channel that is closed when the inbox may next have something new to show.
 func (in *Inbox) Changed() <-chan struct{} {
@@ -192,58 +153,42 @@ func (in *Inbox) Changed() <-chan struct{} {
 	return in.changed
 }
 
-// signal needs mu.
-func (in *Inbox) signal() {
-	close(in.changed)
-	in.changed = make(chan struct{})
+// Save returns once every change so far is on the broker. Callers that overlap share a write.
+func (in *Inbox) Save(ctx context.Context) error { return in.call(ctx, (*machine.Machine).Store) }
+
+// State returns a summary that reflects every send that returned before the call.
+func (in *Inbox) State(ctx context.Context) (State, error) {
+	if err := in.catchUp(ctx); err != nil {
+		return in.Glance(), err
+	}
+	return in.Look(ctx)
 }
 
-func (in *Inbox) signalAfter(d time.Duration) { time.AfterFunc(d, func() { in.locked(in.signal) }) }
-
-// Save returns once every edit so far is on the broker. Callers that overlap share a write.
-func (in *Inbox) Save(ctx context.Context) error {
-	var want int
-	var done bool
-	if in.locked(func() { want, done = in.edits, in.saved >= in.edits }); done {
-		return nil
+// Look is State for the news that has arrived so far. It asks the broker only if there is some.
+func (in *Inbox) Look(ctx context.Context) (State, error) {
+	err := in.Open(ctx)
+	if err == nil {
+		err = in.call(ctx, (*machine.Machine).Refresh)
 	}
-	in.saving.Lock()
-	defer in.saving.Unlock()
-	for pause := time.Duration(0); ; pause += time.Millisecond {
-		in.mu.Lock()
-		if in.saved >= want {
-			in.mu.Unlock()
-			return nil
-		}
-		position, edits := in.position.Clone(), in.edits
-		in.mu.Unlock()
-
-		revision, err := in.conn.SavePosition(ctx, position, in.revision)
-		if err == nil {
-			in.revision = revision
-			in.locked(func() { in.saved = edits })
-			return nil
-		}
-		if !errors.Is(err, message.Conflict) {
-			return err
-		}
-		time.Sleep(pause)
-		if err := in.reload(ctx); err != nil {
-			return err
-		}
-	}
+	return in.Glance(), err
 }
 
-// reload merges in the stored position, which another process under this name may have moved.
-func (in *Inbox) reload(ctx context.Context) error {
-	stored, revision, err := in.conn.LoadPosition(ctx, in.conn.Agent())
-	if err != nil {
+// Glance returns the summary of what is known without asking the broker.
+func (in *Inbox) Glance() (s State) {
+	in.do(func(m *machine.Machine) { s = m.Summary(time.Now()) })
+	return s
+}
+
+// Note leaves a warning for the next read, in this process or a later one.
+func (in *Inbox) Note(text string) { in.do(func(m *machine.Machine) { m.Note(text) }) }
+
+// catchUp returns once the machine has news of every send that returned before the call.
+func (in *Inbox) catchUp(ctx context.Context) error {
+	if err := in.Open(ctx); err != nil {
 		return err
 	}
-	in.revision = revision
-	in.locked(func() {
-		in.position.Merge(stored)
-		in.evict((*entry).cleared)
-	})
-	return nil
+	if in.conn.Clustered() { // where news takes its own way, and may not be here yet
+		defer in.do((*machine.Machine).Poll)
+	}
+	return in.watch.Sync(ctx)
 }

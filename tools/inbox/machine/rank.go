@@ -1,0 +1,124 @@
+package machine
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// load is an amount of buffered messages.
+type load struct{ entries, bytes int }
+
+func (l load) with(e *entry) load { return load{l.entries + 1, l.bytes + len(e.Text)} }
+
+func (l load) reaches(limit load) bool { return l.entries >= limit.entries || l.bytes >= limit.bytes }
+
+// limits bound the buffer. Each rank has them to itself, so no amount of one kind of message keeps another out.
+type limits struct {
+	// Past held, a rank fetches nothing more until some of it is confirmed.
+	held load
+	// Past ahead, what was fetched and cannot be shown yet is dropped, and fetched again in its turn.
+	ahead load
+	// Up to early, mail and mentions are fetched before any read.
+	early load
+	// Up to live, mail that arrives goes straight in, which spares a waiting reader a fetch.
+	live load
+	// page is the fewest messages that a fetch asks for.
+	page int
+}
+
+var defaultLimits = limits{held: load{10_000, 32 << 20}, ahead: load{4096, 4 << 20}, early: load{32, 2 << 20}, live: load{512, 2 << 20}, page: 64}
+
+// rank is a look at the cursors whose messages are equally urgent.
+type rank struct {
+	// ready is what a read may show, in order, and weight its share of an answer.
+	ready  []*entry
+	weight int
+	// unlisted counts the buffered messages that must wait.
+	unlisted int
+	// behind is the cursor to fetch from next, if any has more. stuck are those that are passed over for now.
+	behind *cursor
+	stuck  []*cursor
+	full   bool
+	// midway says that a long message waits for its last part to be confirmed.
+	midway bool
+}
+
+// weight is an entry's share of an answer. A large message weighs little, so that the messages behind it are fetched too.
+func (e *entry) weight(budget int) int { return 64 + min(len(e.Text), budget/8) }
+
+// merge returns the entries of cursors by sequence, and the rank with its behind and stuck. Entries
+// above inOrder must wait, since a cursor that is behind may yet bring an earlier message.
+func (m *Machine) merge(cursors []*cursor, now time.Time) (r rank, entries []*entry, inOrder uint64) {
+	for _, c := range cursors {
+		switch {
+		case !c.more() || c.channel != nil && !c.channel.readable(m.Attention()):
+		case c.stuck(now) && c.channel != nil:
+			r.stuck = append(r.stuck, c)
+		case r.behind == nil || c.fetchedUpTo < r.behind.fetchedUpTo:
+			r.behind = c
+		}
+		if len(cursors) == 1 {
+			entries = c.entries
+		} else {
+			entries = append(entries, c.entries...)
+		}
+	}
+	if len(cursors) > 1 {
+		slices.SortFunc(entries, bySeq)
+	}
+	if r.behind == nil || r.behind == m.mentions {
+		return r, entries, math.MaxUint64
+	}
+	return r, entries, r.behind.fetchedUpTo + 1
+}
+
+func (m *Machine) rank(cursors []*cursor, q Query, now time.Time) rank {
+	r, entries, inOrder := m.merge(cursors, now)
+	var held load
+	// The rest of a long message, and what follows it from its sender or channel, wait for its confirmation.
+	var waits map[string]bool
+	for _, e := range entries {
+		free := e.free(now)
+		if !free || e.Seq <= inOrder {
+			held = held.with(e)
+		}
+		switch {
+		case e.seen, q.ReplyTo != "" && e.ReplyTo != q.ReplyTo:
+		case !free && e.midway():
+			if waits == nil {
+				waits = map[string]bool{}
+			}
+			waits[e.From], waits["#"+e.Channel] = true, e.Channel != ""
+			r.unlisted, r.midway = r.unlisted+1, r.midway || e.reader != 0
+		case !free:
+		case q.ReplyTo == "" && e.Seq > inOrder, r.weight > 4*q.Budget, waits != nil && (waits[e.From] || waits["#"+e.Channel]):
+			r.unlisted++
+		default:
+			r.ready, r.weight = append(r.ready, e), r.weight+e.weight(q.Budget)
+		}
+	}
+	r.full = held.reaches(m.limits.held)
+	return r
+}
+
+// shed drops the last of what was fetched ahead of its turn. A cursor goes back only to just before the
+// first message that it drops, so it still knows where that is, and each fetch brings the rank further.
+func (m *Machine) shed(cursors []*cursor, now time.Time) {
+	_, entries, inOrder := m.merge(cursors, now)
+	var ahead load
+	dropped, from := map[*entry]bool{}, map[*cursor]bool{}
+	for _, e := range entries {
+		c := e.cursor
+		if !e.free(now) || e.Seq <= inOrder && (c.channel == nil || c.channel.readable(m.Attention())) {
+			continue
+		}
+		if ahead = ahead.with(e); ahead.reaches(m.limits.ahead) {
+			dropped[e], from[c] = true, true
+			c.fetchedUpTo, c.emptyUpTo, c.waiting = min(c.fetchedUpTo, e.Seq-1), 0, c.waiting+1
+		}
+	}
+	for c := range from {
+		m.removeFrom(c, func(e *entry) bool { return dropped[e] })
+	}
+}

@@ -21,7 +21,10 @@ const WholeSpace = "*"
 // ensureCaps has the streams capped if they were made without, unless the broker lately had no room for more caps.
 func (c *Conn) ensureCaps(ctx context.Context, posts, box jetstream.StreamConfig) {
 	capacity := wire.CapacityOf(posts)
-	due := capacity.Disk == 0 || box.MaxBytes <= 0 && (capacity.Budget == 0 || c.Now().Sub(capacity.Measured).Abs() > time.Hour)
+	due := capacity.Disk == 0 || box.MaxBytes <= 0
+	if capacity.Budget > 0 { // the broker's limit may since have been raised
+		due = c.Now().Sub(capacity.Measured).Abs() > time.Hour || !c.clustered && capacity.Server != c.nc.ConnectedServerId()
+	}
 	if !due || c.opts.MakeRoom == nil {
 		return
 	}

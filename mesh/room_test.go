@@ -166,3 +166,15 @@ func TestTrimReachesBehindUnreadMail(t *testing.T) {
 	mt.Equal(t, []uint64{left[subjects[0]], left[subjects[1]], left[subjects[2]], left[subjects[4]]}, []uint64{1, 1, 0, 500})
 	mt.Equal(t, []uint64{streamInfo(t, op, wire.MailStream("bob")).State.FirstSeq}, []uint64{1})
 }
+
+func TestFullArtifactStoreIsNotBlamedOnTheRecipient(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	alice, op := m.Start("alice"), m.Operator()
+	file := alice.Send("artifact_put", client.Args{"text": "attached"})
+	files := streamInfo(t, op, wire.FileStream("alice"))
+	files.Config.MaxBytes = int64(files.State.Bytes)
+	_, err := op.JetStream().UpdateStream(t.Context(), files.Config)
+	mt.Must(t, err)
+	alice.Refused("mesh_dm", client.Args{"to": "alice", "text": "x", "attachments": []string{file}}, message.Full, "artifacts cannot be kept", "MiB")
+}

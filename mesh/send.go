@@ -150,7 +150,9 @@ func (c *Conn) envelope(d Draft) wire.Envelope {
 
 // store puts a draft on subject and keeps a copy of what the sender cannot read back.
 func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, uint64, error) {
-	if err := c.hold(ctx, d, false); err != nil {
+	if err := c.hold(ctx, d, false); errors.Is(err, message.Full) {
+		return Sent{}, 0, message.Full.Errorf("%w: the store of their owner is at %w", errCannotHold, c.nameCap(ctx, wire.FileStream(c.Agent()), err))
+	} else if err != nil {
 		return Sent{}, 0, err
 	}
 	env, began := c.envelope(d), c.Now()
@@ -177,7 +179,7 @@ func (c *Conn) store(ctx context.Context, subject string, d Draft, opts ...jetst
 func (c *Conn) mail(ctx context.Context, subject string, d Draft, opts ...jetstream.PublishOpt) (Sent, error) {
 	absent := c.absent.probe(c.nc, wire.Here(d.To))
 	sent, _, err := c.store(ctx, subject, d, opts...)
-	for more := true; more && errors.Is(err, message.Full); {
+	for more := true; more && recipientFull(err); {
 		var roomErr error
 		if more, roomErr = c.freeRoom(ctx, d.To); roomErr != nil {
 			err = roomErr
@@ -190,8 +192,14 @@ func (c *Conn) mail(ctx context.Context, subject string, d Draft, opts ...jetstr
 	return sent, whenFull(err, "the mailbox of "+d.To)
 }
 
+var errCannotHold = errors.New("the attached artifacts cannot be kept for the message")
+
+func recipientFull(err error) bool {
+	return errors.Is(err, message.Full) && !errors.Is(err, errCannotHold)
+}
+
 func whenFull(err error, what string) error {
-	if !errors.Is(err, message.Full) {
+	if !recipientFull(err) {
 		return err
 	}
 	limit := "its limit of unread messages"

@@ -38,10 +38,11 @@ func (o *Operator) capStreams(ctx context.Context) (wire.Capacity, error) {
 	if err != nil {
 		return capacity, err
 	}
-	// The shared streams go first, in case the budget runs out.
-	slices.SortStableFunc(streams, func(a, b *jetstream.StreamInfo) int {
-		return cmp.Compare(min(1, strings.Count(a.Config.Name, "_")), min(1, strings.Count(b.Config.Name, "_")))
-	})
+	// In case the budget runs out, the shared streams go first, then what others can send to.
+	rank := func(s *jetstream.StreamInfo) int {
+		return slices.Index([]bool{slices.Contains(sharedStreams, s.Config.Name), wire.GivesIDs(s.Config.Name), true}, true)
+	}
+	slices.SortStableFunc(streams, func(a, b *jetstream.StreamInfo) int { return cmp.Compare(rank(a), rank(b)) })
 	for _, s := range streams {
 		if capFor(s, capacity) == s.Config.MaxBytes {
 			continue
@@ -128,7 +129,7 @@ const (
 
 // measure finds the space's capacity. It needs the keys' lock.
 func (o *Operator) measure(ctx context.Context) (c wire.Capacity, err error) {
-	c = wire.Capacity{Disk: ample, Measured: o.Now()}
+	c = wire.Capacity{Disk: ample, Measured: o.Now(), Server: o.JetStream().Conn().ConnectedServerId()}
 	err = o.Patiently(ctx, func(ctx context.Context) error {
 		free, err := o.reservable(ctx)
 		if err != nil || free == ample {

@@ -19,8 +19,10 @@ type Capacity struct {
 	Disk int64 `json:"disk"`
 	// Budget, unless 0, bounds the sum of the caps. nats-server counts each cap in
 	// full against its limit, and creates no stream once they have used that up.
-	Budget   int64     `json:"budget,omitempty"`
+	Budget int64 `json:"budget,omitempty"`
+	// Measured is when it was found, and Server the id of the broker process that was asked.
 	Measured time.Time `json:"measured"`
+	Server   string    `json:"server"`
 }
 
 // CapacityOf returns the Capacity that the configuration of Posts holds.

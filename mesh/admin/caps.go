@@ -152,14 +152,20 @@ func (o *Operator) reservable(ctx context.Context) (int64, error) {
 	js := o.JetStream()
 	probe := jetstream.StreamConfig{Name: probeStream, MaxBytes: ample}
 	o.Fit(&probe)
-	// A process that was killed may have left one.
-	if err := js.DeleteStream(ctx, probeStream); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return 0, err
+	if !o.Clustered() {
+		// A lone server checks the cap before it refuses this, so the first start pays for no write.
+		probe.Subjects = []string{"no..subject"}
+	} else if err := js.DeleteStream(ctx, probeStream); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return 0, err // a process that was killed may have left one
 	}
 	for ; probe.MaxBytes > 1<<20; probe.MaxBytes /= 2 {
-		if _, err := js.CreateStream(ctx, probe); err == nil {
+		_, err := js.CreateStream(ctx, probe)
+		switch api, refused := errors.AsType[*jetstream.APIError](err); {
+		case err == nil:
 			return probe.MaxBytes, js.DeleteStream(ctx, probeStream)
-		} else if !cannotReserve(err) {
+		case refused && api.ErrorCode == errInvalidConfig:
+			return probe.MaxBytes, nil
+		case !cannotReserve(err):
 			return 0, err
 		}
 	}
@@ -172,6 +178,8 @@ const (
 	errStorageExceeded jetstream.ErrorCode = 10047
 	errCapTooHigh      jetstream.ErrorCode = 10122
 )
+
+const errInvalidConfig jetstream.ErrorCode = 10052
 
 func cannotReserve(err error) bool {
 	api, ok := errors.AsType[*jetstream.APIError](err)

@@ -28,7 +28,7 @@ func limitedMesh(t *testing.T) *mt.Mesh {
 	config = strings.Replace(config, "jetstream {", "jetstream {\n  max_file_store: 64MB", 1)
 	ctx, stop := context.WithCancel(context.WithoutCancel(t.Context()))
 	ended := make(chan error, 1)
-	go func() { ended <- m.Broker().Serve(ctx, config, slog.New(slog.DiscardHandler)) }()
+	go func() { ended <- m.Broker().Serve(ctx, config, nil, slog.New(slog.DiscardHandler)) }()
 	t.Cleanup(func() { stop(); mt.Must(t, <-ended) })
 	mt.Eventually(t, "the broker is up", func() bool { _, up := m.Broker().Running(); return up })
 	return m

@@ -146,6 +146,9 @@ func (c *Conn) Recover(ctx context.Context, d Damage, streams []string) (outcome
 		readers = nil
 	case d.Stream == wire.Directory:
 		outcome, err = "some agents' channels, roles and settings may be lost or out of date", c.recoverDirectory(ctx, streams)
+		if err == nil && !d.CopiedAt.IsZero() {
+			err = c.raiseFloor(ctx, d.Last-d.Given)
+		}
 	case owner != "":
 		outcome, readers = fmt.Sprintf(losses[kind+"_"], owner), []string{owner}
 	default:
@@ -306,5 +309,17 @@ func (c *Conn) recoverDirectory(ctx context.Context, streams []string) error {
 			register(message.Channel, channel)
 		}
 	}
+	return err
+}
+
+// raiseFloor makes new streams start later, since streams of the same names may have been made after a copy was taken.
+func (c *Conn) raiseFloor(ctx context.Context, by uint64) error {
+	directory, err := c.info(ctx, wire.Directory)
+	if err != nil {
+		return err
+	}
+	floor, _ := strconv.ParseUint(directory.Config.Metadata[wire.FloorKey], 10, 64)
+	directory.Config.Metadata[wire.FloorKey] = wire.Token(floor + by)
+	_, err = c.js.UpdateStream(ctx, directory.Config)
 	return err
 }

@@ -280,15 +280,16 @@ func TestHomePutBackGivesNoIDTwice(t *testing.T) {
 	ids := []string{send(t, m, "ann", "dm", "bob", "before")}
 	m.Run("down")
 	copyFolder(t, string(m.Home), older)
-	ids = append(ids, send(t, m, "ann", "dm", "bob", "gone"))
+	ids = append(ids, send(t, m, "ann", "dm", "bob", "gone"), send(t, m, "cat", "dm", "cat", "gone with its mailbox"))
 	for range 2 {
 		m.Run("down")
 		copyFolder(t, older, string(m.Home))
-		id := send(t, m, "ann", "dm", "bob", "after")
-		if slices.Contains(ids, id) {
-			t.Errorf("the id %s was given twice", id)
+		for _, id := range []string{send(t, m, "ann", "dm", "bob", "after"), send(t, m, "cat", "dm", "cat", "after")} {
+			if slices.Contains(ids, id) {
+				t.Errorf("the id %s was given twice", id)
+			}
+			ids = append(ids, id)
 		}
-		ids = append(ids, id)
 		items, answer := inbox(t, m, "bob")
 		mt.Equal(t, mt.Texts(items), []string{"before", "after"})
 		report, healthy := doctor(m)
@@ -334,4 +335,18 @@ func TestSharedBrokerIsRepairedBeforeItListens(t *testing.T) {
 	mt.Contains(t, m.Run("up"), address)
 	_, answer := inbox(t, m, "bob")
 	mt.Contains(t, answer, "bob lost unread mail (1)")
+}
+
+func TestOldReceiptDoesNotApplyToANewMessage(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	m.Run("status", "--as", "bob")
+	first, err := message.ParseID(send(t, m, "ann", "dm", "bob", "first"))
+	mt.Must(t, err)
+	next := first.Store.ID(first.Seq + 1)
+	bob := m.Operator().As("bob")
+	bob.Receipt("ann", mesh.Replied, []string{first.ID(), next})
+	mt.Eventually(t, "the receipt is stored", func() bool { return states(t, m, "ann", first.ID())[0] == mesh.Replied })
+	mt.Equal(t, []string{send(t, m, "ann", "dm", "bob", "second")}, []string{next})
+	mt.Equal(t, states(t, m, "ann", next), []mesh.State{mesh.Stored})
 }

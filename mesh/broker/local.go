@@ -71,7 +71,7 @@ func (l Local) Running() (a Address, ok bool) {
 // Dial connects to the broker, restarting it if it has died, but not if Stop ended it.
 func (l Local) Dial() (net.Conn, error) {
 	a, err := l.ensure(false)
-	if err != nil {
+	if err = cmp.Or(err, l.OutOfFiles()); err != nil {
 		return nil, err
 	}
 	return a.Dial()
@@ -153,15 +153,11 @@ func (l Local) spawn() (<-chan error, error) {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	// os.ReadDir would look at each entry, and on macOS stop at one that it cannot.
-	if dir, err := os.Open("/dev/fd"); err == nil {
-		inherited, _ := dir.Readdirnames(0)
-		for _, name := range inherited {
-			if fd, _ := strconv.Atoi(name); fd > 2 {
-				syscall.CloseOnExec(fd)
-			}
+	inherited, _ := openFiles()
+	for _, name := range inherited {
+		if fd, _ := strconv.Atoi(name); fd > 2 {
+			syscall.CloseOnExec(fd)
 		}
-		_ = dir.Close()
 	}
 	cmd := exec.Command(l.Command[0], l.Command[1:]...) //nolint:noctx // it outlives any context
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{}, log, log

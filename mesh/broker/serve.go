@@ -40,7 +40,7 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-	l.forget(addressFile, stoppedFile)
+	l.forget(addressFile, stoppedFile, outOfFilesLink)
 	defer l.forget(addressFile)
 
 	b := &broker{config: config, operate: operate, store: store{Local: l, node: operate == nil, log: log, manifest: readManifest(l.Dir), seen: map[string]fault{}}}
@@ -49,6 +49,8 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 		switch l.forget(addressFile); {
 		case ctx.Err() != nil:
 			return nil
+		case errors.Is(err, errRestart) && b.writeFailed:
+			time.Sleep(failedPause)
 		case errors.Is(err, errRestart):
 		case outOfSpace(err.Error()) && (b.served || b.node):
 			log.Error("the disk is full; the broker waits for room", "err", err)
@@ -64,6 +66,8 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 const (
 	diskEvery  = 250 * time.Millisecond
 	storeEvery = 2 * time.Second
+	// failedPause keeps a disk that fails every write from restarting nats-server without rest.
+	failedPause = 100 * time.Millisecond
 )
 
 // errRestart ends a run of nats-server that another must follow.
@@ -216,6 +220,7 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 			}
 		case <-disk.C:
 			checkDisk()
+			b.checkOpenFiles()
 		case <-events.damaged:
 			if b.damaged(srv, math.MaxInt64) {
 				return errRestart

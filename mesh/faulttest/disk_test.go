@@ -73,10 +73,23 @@ func fullDisk(t *testing.T, killed bool) {
 	}
 	out, failure := m.Command("dm", "bob", padding, "--as", "cat").CombinedOutput()
 	for _, err := range []error{err, send(), fmt.Errorf("%w: %s", failure, out)} {
-		if err == nil || !strings.Contains(err.Error(), "is full") && !strings.Contains(err.Error(), "no space left") {
+		if err == nil || !strings.Contains(err.Error(), "the disk that holds "+disk) {
 			t.Errorf("a send on a full disk gave: %v", err)
 		}
 	}
+	if !errors.Is(err, message.Full) {
+		t.Errorf("the code of a send on a full disk is %s", message.CodeOf(err))
+	}
+
+	// Mail can be read and confirmed with no room at all, also under a broker that starts then.
+	bob.Process.Stop()
+	m.Run("down")
+	if err := os.WriteFile(ballast, make([]byte, size), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk gave %v", err)
+	}
+	bob = m.Start("bob")
+	whileFull := bob.Next().ID
+	bob.Ack(whileFull)
 
 	mt.Must(t, os.Remove(ballast))
 	freed := time.Now()
@@ -89,12 +102,16 @@ func fullDisk(t *testing.T, killed bool) {
 	m.Run("down")
 	items := m.Start("bob").Drain()
 	delete(stored, confirmed)
+	delete(stored, whileFull)
 	for id, text := range stored {
 		if !slices.ContainsFunc(items, func(it message.Item) bool { return it.ID == id && it.Text == text }) {
 			t.Errorf("message %s, %.8q, is lost or harmed", id, text)
 		}
 	}
-	if slices.Contains(message.IDs(items), confirmed) {
+	if slices.Contains(message.IDs(items), confirmed) || slices.Contains(message.IDs(items), whileFull) {
 		t.Error("confirmed mail came back")
+	}
+	if incidents, err := m.Broker().Incidents(); len(incidents) > 0 || err != nil {
+		t.Errorf("a full disk was taken for damage: %+v, %v", incidents, err)
 	}
 }

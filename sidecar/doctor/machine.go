@@ -69,6 +69,9 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	case !running && (local.Stopped() || keys.Network.Listen != ""):
 		d.find(Problem, "broker", d.Meshmail+" up", "it is stopped, and sidecars that are running or remote will not start it")
 		return nil
+	case running && local.OutOfFiles() != nil:
+		d.find(Problem, "broker", "ulimit -Hn", "%v", local.OutOfFiles())
+		return nil
 	case !running:
 		d.find(Note, "broker", d.Meshmail+" up", "it is not running, so no mailbox was checked; the next command starts it")
 		return nil

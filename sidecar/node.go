@@ -24,7 +24,7 @@ func Node(dir, program string) (broker.Local, error) {
 
 // ServeNode runs a node in this process, from its folder, until ctx ends.
 func ServeNode(ctx context.Context, node broker.Local, log *slog.Logger) error {
-	config, err := os.ReadFile(filepath.Join(node.Dir, admin.NodeConfig))
+	config, err := admin.ReadSmallFile(filepath.Join(node.Dir, admin.NodeConfig), admin.MaxSmallFile)
 	if err = cmp.Or(err, os.Chdir(node.Dir)); err != nil {
 		return err
 	}

@@ -26,10 +26,8 @@ func reminderPath(cfg Config) string {
 	return filepath.Join(cfg.Home.AgentDir(cfg.Space, cfg.Agent), "reminder.json")
 }
 
-// KeepReminders stores the reminder that an earlier holder of the name left, and
-// from now on keeps this one's in a file, where it outlives a killed process.
-func (s *Sidecar) KeepReminders(ctx context.Context) {
-	s.storeReminder(ctx, readReminder(s.cfg))
+// KeepReminders keeps the reminder of the turn under way in a file, where it outlives a killed process.
+func (s *Sidecar) KeepReminders() {
 	s.Waking.Keep(func(r wake.Reminder) {
 		var err error
 		if r.Count == 0 {

@@ -162,6 +162,7 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 	if err := s.Inbox.Open(ctx); err != nil {
 		return err
 	}
+	s.storeReminder(ctx, readReminder(s.cfg))
 	if s.listener, err = s.name.listen(ctx); err != nil {
 		return err
 	}

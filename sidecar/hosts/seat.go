@@ -101,7 +101,7 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	car.KeepReminders(ctx)
+	car.KeepReminders()
 	if old, session := s.car, s.session; old != nil {
 		s.background.Go(func() {
 			time.Sleep(linger)

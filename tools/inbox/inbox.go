@@ -57,6 +57,7 @@ type Inbox struct {
 	workers      sync.WaitGroup
 	running      sync.WaitGroup
 	maintenance  maintenance
+	deadlines    deadlines // used by Open, and then by maintain
 	touched      atomic.Int64
 	readers      atomic.Int64
 
@@ -88,6 +89,11 @@ func New(conn *mesh.Conn, opts Options) *Inbox {
 	}
 	in.life, in.end = context.WithCancel(context.Background())
 	in.jobs, in.endJobs = context.WithCancel(context.Background())
+	in.deadlines = deadlines{
+		conn: conn, log: opts.Log, again: in.kick,
+		settled: func() (places mesh.Spans) { in.do(func(m *machine.Machine) { places = m.Settled() }); return places },
+		settle:  func(after, upTo uint64) { in.do(func(m *machine.Machine) { m.Settle(after, upTo) }) },
+	}
 	in.Touch()
 	return in
 }
@@ -112,7 +118,7 @@ func (in *Inbox) Open(ctx context.Context) error {
 	if err := in.call(ctx, (*machine.Machine).Verify); err != nil {
 		return err
 	}
-	in.watchDeadlines(ctx, true)
+	in.deadlines.expire(ctx, true)
 	if err := in.call(ctx, (*machine.Machine).Refresh); err != nil {
 		return err
 	}

@@ -17,10 +17,6 @@ type maintenance struct {
 	cardStale atomic.Bool
 	// untilTrim is how many more messages may be read before old ones are deleted, and readBytes how much has been.
 	untilTrim, readBytes atomic.Int64
-
-	// These belong to Open, and then to the goroutine that it starts. logCuts is how often the agent's log had gone backwards.
-	deadlines *deadlines
-	logCuts   int
 }
 
 const (
@@ -55,7 +51,7 @@ func (in *Inbox) maintain() {
 		case <-in.maintenance.wanted:
 			if err = in.call(ctx, (*machine.Machine).Verify); err == nil {
 				err = errors.Join(in.reloadCard(ctx), in.Save(ctx), in.trim(ctx))
-				in.watchDeadlines(ctx, false)
+				in.deadlines.expire(ctx, false)
 			}
 		}
 	}
@@ -70,23 +66,6 @@ func (in *Inbox) reloadCard(ctx context.Context) error {
 		return err
 	}
 	return in.followCard()
-}
-
-// watchDeadlines ends the agent's overdue requests. It starts afresh if the log that holds their deadlines has gone backwards.
-func (in *Inbox) watchDeadlines(ctx context.Context, opening bool) {
-	var cuts int
-	settled := func() (places mesh.Spans) {
-		in.do(func(m *machine.Machine) { places, cuts = m.Settled() })
-		return places
-	}
-	work := &in.maintenance
-	if settled(); work.deadlines == nil || cuts != work.logCuts {
-		work.logCuts, work.deadlines = cuts, &deadlines{
-			conn: in.conn, log: in.opts.Log, again: in.kick, settled: settled,
-			settle: func(after, upTo uint64) { in.do(func(m *machine.Machine) { m.Settle(after, upTo) }) },
-		}
-	}
-	work.deadlines.expire(ctx, opening)
 }
 
 // countRead has old read mail deleted once enough has been read.
@@ -106,7 +85,8 @@ func (in *Inbox) trim(ctx context.Context) error {
 		return nil
 	}
 	var read mesh.Spans
-	if in.do(func(m *machine.Machine) { read = m.ReadMail() }); len(read) == 0 {
+	var sure bool
+	if in.do(func(m *machine.Machine) { read, sure = m.ReadMail() }); !sure {
 		return nil
 	}
 	work.untilTrim.Store(0)

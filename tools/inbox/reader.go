@@ -102,7 +102,7 @@ func (r *Reader) Release(ctx context.Context, ids []string, delay time.Duration,
 		until = time.Now().Add(delay)
 	}
 	var requests []string
-	r.in.do(func(m *machine.Machine) { released, requests = m.Release(r.id, ids, until) })
+	r.in.do(func(m *machine.Machine) { released, requests = m.Release(r.id, ids, until, tried) })
 	r.in.handBack(ctx, requests, delay, tried)
 	return released
 }

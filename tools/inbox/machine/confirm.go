@@ -22,7 +22,7 @@ type Confirmed struct {
 func (m *Machine) Unbuffered(refs []message.Ref) (ids []string) {
 	for _, ref := range refs {
 		_, shown := m.mail.track.Shown[ref.Seq]
-		if id := ref.ID(); ref.Seq != 0 && m.entries[id] == nil && !m.confirmedEarlier(ref) && (shown || ref.Store != m.mail.feed.Store()) {
+		if id := ref.ID(); ref.Seq != 0 && m.entries[id] == nil && !m.confirmedEarlier(ref) && (shown || !m.surelyMail(ref)) {
 			ids = append(ids, id)
 		}
 	}
@@ -102,9 +102,15 @@ func (m *Machine) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 	return true, true
 }
 
+// surelyMail reports whether an id can only be the mailbox's. Two streams can have one hash, and then only their sequences differ.
+func (m *Machine) surelyMail(ref message.Ref) bool {
+	return ref.Store == m.mail.feed.Store() && ref.Store != m.posts.feed.Store() &&
+		!slices.ContainsFunc(m.queues, func(q *queue) bool { return ref.Store == q.store })
+}
+
 // confirmedEarlier knows the messages that left the buffer and need no look-up.
 func (m *Machine) confirmedEarlier(ref message.Ref) bool {
-	if ref.Store == m.mail.feed.Store() {
+	if m.surelyMail(ref) {
 		return m.mail.track.Done.Has(ref.Seq)
 	}
 	it, ok := m.recent.items[ref.ID()]
@@ -117,7 +123,8 @@ func (m *Machine) confirmedEarlier(ref message.Ref) bool {
 
 // Release ends a reader's leases on ids, and returns those that it held. The messages come
 // back at until. The requests among them are for the driver to hand back and then Forget.
-func (m *Machine) Release(reader Reader, ids []string, until time.Time) (released, requests []string) {
+// Unless tried, the answer may never have been seen, so its warnings are given again too.
+func (m *Machine) Release(reader Reader, ids []string, until time.Time, tried bool) (released, requests []string) {
 	released = []string{}
 	for _, id := range ids {
 		ref, _ := message.ParseID(id)
@@ -126,6 +133,9 @@ func (m *Machine) Release(reader Reader, ids []string, until time.Time) (release
 			continue
 		}
 		released, e.reader, e.hidden = append(released, id), 0, until
+		for i := 0; !tried && i < len(e.told); i++ {
+			m.Note(e.told[i])
+		}
 		if e.leaving = e.cursor == m.requests; e.leaving {
 			requests = append(requests, e.ID)
 		}

@@ -62,6 +62,8 @@ type entry struct {
 	pointer uint64
 	reader  Reader    // who holds the lease
 	hidden  time.Time // released with a delay until then
+	// told is the one-time warnings that went out with it.
+	told []string
 	// These are for a request: it has been leased, it is confirmed, it is being handed back.
 	shown, seen, leaving bool
 }

@@ -283,7 +283,7 @@ func (w *world) confirm(it message.Item) {
 }
 
 func (w *world) release(reader Reader, ids []string, until time.Time) {
-	released, requests := w.m.Release(reader, ids, until)
+	released, requests := w.m.Release(reader, ids, until, w.IntN(2) == 0)
 	w.log("release by %d: %v", reader, released)
 	for _, s := range w.byTime {
 		if s.reader == reader && slices.ContainsFunc(released, func(id string) bool { return strings.HasPrefix(id, s.ID) }) {

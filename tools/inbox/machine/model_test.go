@@ -224,7 +224,10 @@ func (w *world) loseNews() {
 func (w *world) trimMail() {
 	w.calm()
 	w.save()
-	read := w.m.ReadMail()
+	read, sure := w.m.ReadMail()
+	if !sure {
+		return
+	}
 	w.log("trim %v", read)
 	w.mail.kept = slices.DeleteFunc(w.mail.kept, func(s *sent) bool {
 		if read.Has(s.Seq) && s.owed && !s.acked {

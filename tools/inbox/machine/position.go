@@ -63,19 +63,13 @@ func (m *Machine) Note(text string) {
 	m.edits++
 }
 
-// ReadMail returns the confirmed mail, which may be deleted. It is nil while the mailbox is in doubt.
-func (m *Machine) ReadMail() mesh.Spans {
-	if !m.usable(m.mailbox) {
-		return nil
-	}
-	return slices.Clone(m.mail.track.Done)
+// ReadMail returns the confirmed mail, which may be deleted. It is not sure while the mailbox is in doubt.
+func (m *Machine) ReadMail() (read mesh.Spans, sure bool) {
+	return slices.Clone(m.mail.track.Done), m.usable(m.mailbox)
 }
 
-// Settled returns the places in the agent's log whose deadlines need no more watching,
-// and how often that log has gone backwards.
-func (m *Machine) Settled() (places mesh.Spans, cuts int) {
-	return slices.Clone(m.position.Track(m.log.name).Done), m.log.cuts
-}
+// Settled returns the places in the agent's log whose deadlines need no more watching.
+func (m *Machine) Settled() mesh.Spans { return slices.Clone(m.position.Track(m.log.name).Done) }
 
 // Settle adds to the places that Settled returns.
 func (m *Machine) Settle(after, upTo uint64) {

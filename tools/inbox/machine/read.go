@@ -201,6 +201,9 @@ func (t *try) lease(reader Reader, q Query) {
 		t.Told, t.position.Notes = t.position.Notes[:told], t.position.Notes[told:]
 		t.edits++
 	}
+	for _, it := range t.Answer.Shown {
+		t.entries[it.MessageID()].told = t.Told
+	}
 }
 
 // Reading counts a read that will take what comes, with 1 as it begins and -1 as it ends.

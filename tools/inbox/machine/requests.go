@@ -12,7 +12,8 @@ import (
 type queue struct {
 	source
 	mesh.Queue
-	role string
+	role  string
+	store message.Store
 	// track holds only marks: how far into a long request the agent has read.
 	track *mesh.Track
 }

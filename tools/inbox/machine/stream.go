@@ -24,7 +24,6 @@ type stream struct {
 	reused uint64
 	// shortSince is when a server that may lag first said that the stream is shorter than it was.
 	shortSince time.Time
-	cuts       int
 }
 
 const (
@@ -244,7 +243,7 @@ func (m *Machine) Checked(job Check, v Verdict, now time.Time) {
 
 // cut forgets all that is known of a stream above keep.
 func (m *Machine) cut(s *stream, keep uint64) {
-	s.heard, s.reused, s.cuts = mesh.Anchor{}, 0, s.cuts+1
+	s.heard, s.reused = mesh.Anchor{}, 0
 	m.edits++
 	for _, track := range m.tracks(s) {
 		track.Done.Cut(keep)

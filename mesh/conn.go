@@ -40,6 +40,8 @@ type Options struct {
 	// MakeRoom, if set, removes read mail from another agent's full mailbox
 	// and reports whether there was any.
 	MakeRoom func(ctx context.Context, agent string) (bool, error)
+	// UnreadHolds, if set, is Conn.UnreadHolds for another agent.
+	UnreadHolds func(ctx context.Context, agent string) (map[string]bool, error)
 	// MakeFiles, if set, creates the agent's stream for artifacts, which most agents never need.
 	MakeFiles func(context.Context) error
 	Log       *slog.Logger

@@ -200,10 +200,13 @@ func (c *Conn) addMailUses(ctx context.Context, all uses, reader string, holds [
 
 // unreadHoldsOf is UnreadHolds, or nil if the agent cannot find out.
 func (c *Conn) unreadHoldsOf(ctx context.Context, reader string) map[string]bool {
-	if reader != c.Agent() {
+	look := c.opts.UnreadHolds
+	if reader == c.Agent() {
+		look = c.UnreadHolds
+	} else if look == nil {
 		return nil
 	}
-	holds, err := c.UnreadHolds(ctx, reader)
+	holds, err := look(ctx, reader)
 	if err != nil {
 		c.opts.Log.Debug("holds could not be checked", "reader", reader, "err", err)
 		return nil

@@ -146,3 +146,21 @@ func TestAnArtifactWithNoLabelIsListedAndRemovedByItsStoredName(t *testing.T) {
 	m.Run("artifact", "remove", "--as", "alice", e.ID)
 	mt.Equal(t, m.listed(), nil)
 }
+
+func TestAHoldEndsEvenIfItsReadersWordIsLost(t *testing.T) {
+	m := newRoleMesh(t, "--keep", "1s")
+	m.Run("dm", "--as", "alice", "w", "see", "--attach", m.attachment("read").ID)
+	position, revision, err := m.w.Conn.LoadPosition(t.Context(), "w")
+	mt.Must(t, err)
+	box, err := m.w.Conn.Extent(t.Context(), mesh.Mailbox("w"))
+	mt.Must(t, err)
+	position.Track(mesh.MailTrack).Done.Add(0, box.Last)
+	_, err = m.w.Conn.SavePosition(t.Context(), position, revision)
+	mt.Must(t, err)
+	m.Run("dm", "--as", "alice", "w", "see", "--attach", m.attachment("unread").ID)
+	mt.Eventually(t, "the read one is collected", func() bool {
+		mt.Must(t, m.alice.Conn.CollectFiles(t.Context()))
+		return len(m.listed()) < 2
+	})
+	mt.Equal(t, m.survivors(), []string{"unread: unread mail"})
+}

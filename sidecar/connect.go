@@ -125,6 +125,13 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 		})
 		return made, err
 	}
+	opts.UnreadHolds = func(ctx context.Context, agent string) (holds map[string]bool, err error) {
+		err = asOperator(ctx, func(op *admin.Operator) error {
+			holds, err = op.UnreadHolds(ctx, agent)
+			return err
+		})
+		return holds, err
+	}
 	opts.MakeFiles = func(ctx context.Context) error {
 		return asOperator(ctx, func(op *admin.Operator) error { return op.ProvisionFiles(ctx, cfg.Agent) })
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,6 +17,9 @@ import (
 
 func (c *Conn) ask(ctx context.Context, d Draft, nonce string) (Sent, error) {
 	d.Expires = cmp.Or(d.Expires, message.DefaultExpiry)
+	if c.Card().Settled == 0 {
+		c.noteSettled(ctx, c.Now().Add(-time.Second)) // our idea of the broker's clock may be a little ahead
+	}
 	sent, seq, err := c.store(ctx, wire.Ask(d.To, c.Agent()), d, jetstream.WithMsgID(nonce))
 	if err != nil {
 		return Sent{}, whenFull(err, "the queue of role "+d.To)
@@ -61,12 +65,14 @@ func (c *Conn) Cancel(ctx context.Context, it message.Item) (claimant string, er
 	case s.end != "":
 		return "", s.over(r)
 	}
+	c.noteSettled(ctx, c.Now())
 	return c.cancel(ctx, r)
 }
 
 // CancelSent is Cancel for a request whose deadline is known. One that has passed it unclaimed has expired instead.
 func (c *Conn) CancelSent(ctx context.Context, sent Record) (claimant string, err error) {
 	if sent.Kind == message.Anycast && sent.From == c.Agent() && c.Now().After(sent.Expires) {
+		c.noteSettled(ctx, c.Now())
 		if _, err := c.Expire(ctx, Deadline{Role: sent.Role, Request: sent.Seq, At: sent.Expires, In: sent.Expires.Sub(sent.Time)}); err != nil {
 			return "", err
 		}
@@ -92,6 +98,7 @@ func (c *Conn) CancelFor(ctx context.Context, open Record) error {
 	} else if err != nil && !errors.Is(err, message.Full) { // a full mailbox must not keep a request open
 		return err
 	}
+	c.noteSettled(ctx, open.Time)
 	_, err = c.cancel(ctx, r)
 	return err
 }
@@ -123,6 +130,9 @@ func (c *Conn) CancelAll(ctx context.Context, role string) (ids, told []string, 
 	open, ended, err := c.openRequests(ctx, role)
 	if err != nil {
 		return nil, nil, err
+	}
+	if len(open) > 0 {
+		c.noteSettled(ctx, c.Now())
 	}
 	// Newest first, so that a holder who is freed finds nothing to start on.
 	seen := map[request]bool{} // a send that was repeated under its key leaves a second deadline

@@ -59,12 +59,40 @@ func (c *Conn) requestsOf(deadlines []Deadline) []request {
 func (c *Conn) States(ctx context.Context, deadlines []Deadline) ([]State, error) {
 	all, err := c.recorded(ctx, c.requestsOf(deadlines)...)
 	states := make([]State, len(all))
+	var newest time.Time
 	for i, s := range all {
 		if s.end == "" {
 			states[i] = s.state(c.Now(), deadlines[i].At)
 		}
+		if sent := deadlines[i].At.Add(-deadlines[i].In); (states[i] == "" || states[i] == Expired) && sent.After(newest) {
+			newest = sent
+		}
+	}
+	if err == nil && !newest.IsZero() {
+		c.noteSettled(ctx, newest)
 	}
 	return states, err
+}
+
+// noteSettled moves the card's Settled up to the time of a request whose ending the agent knows of.
+func (c *Conn) noteSettled(ctx context.Context, sent time.Time) {
+	if c.Card().Settled >= sent.UnixNano() {
+		return
+	}
+	if err := c.UpdateCard(ctx, func(card *Card) { card.Settled = max(card.Settled, sent.UnixNano()) }); err != nil {
+		c.opts.Log.Debug("an ending was not noted on the card", "err", err)
+	}
+}
+
+// mayHaveEnded is forgottenEnding for a holder, which cannot know what --keep was since the request was sent.
+// An asker that it stays silent to still has its own deadline.
+func (c *Conn) mayHaveEnded(ctx context.Context, asker string, sent time.Time) (bool, error) {
+	if c.Now().Sub(sent) <= message.MaxExpiry {
+		return false, nil
+	}
+	cards, err := c.Cards(ctx, []string{asker})
+	settled := cards[asker].Settled
+	return err == nil && (settled == 0 || settled >= sent.UnixNano()), err
 }
 
 // Expire ends a request whose deadline has passed, and mails the agent about

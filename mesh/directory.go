@@ -26,6 +26,9 @@ type Card struct {
 	Status    string                `msgpack:"status,omitempty"`
 	Activity  string                `msgpack:"activity,omitempty"`
 	Spent     *Spent                `msgpack:"spent,omitempty"`
+	// Settled, unless zero, is a time in Unix nanoseconds: the agent knows of no ending to any request that it sent later.
+	// It outlasts the records of endings, so a holder can still tell which old requests were never ended.
+	Settled int64 `msgpack:"-" added:"settled"`
 	// Written is when the broker stored the card.
 	Written time.Time `msgpack:"-"`
 }

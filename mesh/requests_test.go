@@ -264,3 +264,16 @@ func TestEndedRequestsBehindAnOpenOneAreReadOnce(t *testing.T) {
 		cheap(m, "a start", open)
 	})
 }
+
+func TestAnAskerThatWasAwayForLongIsStillTold(t *testing.T) {
+	m := newRoleMesh(t)
+	m.cancel(m.ask(1, 0))
+	untold := m.ask(1, 0)[0]
+	m.purge(wire.Claims)
+	m.purge(wire.LogStream("alice"))
+	m.w = &sidecar.Sidecar{Agent: &meshtools.Agent{Conn: later(m.Mesh, 40*24*time.Hour, "w", "r")}}
+	m.survey()
+	if told := m.Start("alice").Drain(); len(told) != 1 || told[0].ReplyTo != untold.ID {
+		t.Fatalf("got %+v", told)
+	}
+}

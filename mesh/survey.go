@@ -127,7 +127,7 @@ func (v *survey) clear(ctx context.Context, r request, o Offer) bool {
 func (c *Conn) clearAway(ctx context.Context, r request, o Offer) (err error) {
 	ended := o.Fault != nil || o.standing.end != ""
 	if !ended {
-		if ended, err = c.forgottenEnding(ctx, o.Time); err != nil {
+		if ended, err = c.mayHaveEnded(ctx, r.asker, o.Time); err != nil {
 			return err
 		}
 	}

@@ -34,8 +34,8 @@ type Answer struct {
 	Shown []message.Item
 	// Held counts the messages that are not shown to their end.
 	Held int
-	// Notes is how many of the notes the text carries.
-	Notes int
+	// Notes are those that the text carries.
+	Notes []string
 }
 
 // leastPart keeps a large message from trickling through the scraps of full answers.
@@ -185,5 +185,5 @@ func (p *page) finish(held int) Answer {
 		}
 		p.blocks = append(p.blocks, strings.Join(words, " "))
 	}
-	return Answer{Text: strings.Join(p.blocks, "\n"), Shown: p.shown, Held: held, Notes: notes}
+	return Answer{Text: strings.Join(p.blocks, "\n"), Shown: p.shown, Held: held, Notes: p.Notes[:notes]}
 }

@@ -42,6 +42,8 @@ type Options struct {
 	MakeRoom func(ctx context.Context, agent string) (bool, error)
 	// UnreadHolds, if set, is Conn.UnreadHolds for another agent.
 	UnreadHolds func(ctx context.Context, agent string) (map[string]bool, error)
+	// SetCaps, if set, caps the streams of the space that have no cap yet.
+	SetCaps func(context.Context) error
 	// MakeFiles, if set, creates the agent's stream for artifacts, which most agents never need.
 	MakeFiles func(context.Context) error
 	Log       *slog.Logger

@@ -5,6 +5,7 @@ import (
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -90,6 +91,9 @@ func (c *Conn) Putting(id string) (done func(), err error) {
 // PutPiece stores a piece of one of the agent's artifacts.
 func (c *Conn) PutPiece(ctx context.Context, id, piece string, data []byte) error {
 	_, err := c.put(ctx, wire.Piece(c.Agent(), id, piece), wire.Bytes(data))
+	if errors.Is(err, message.Full) {
+		err = message.Full.Errorf("the artifacts of %s are at %w; remove some", c.Agent(), c.nameCap(ctx, wire.FileStream(c.Agent()), err))
+	}
 	return err
 }
 

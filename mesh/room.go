@@ -15,9 +15,6 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// WholeSpace, in place of an agent's name, asks Options.MakeRoom to cap the streams that have no cap yet.
-const WholeSpace = "*"
-
 // ensureCaps has the streams capped if they were made without, unless the broker lately had no room for more caps.
 func (c *Conn) ensureCaps(ctx context.Context, posts, box jetstream.StreamConfig) {
 	capacity := wire.CapacityOf(posts)
@@ -25,10 +22,10 @@ func (c *Conn) ensureCaps(ctx context.Context, posts, box jetstream.StreamConfig
 	if capacity.Budget > 0 { // the broker's limit may since have been raised
 		due = c.Now().Sub(capacity.Measured).Abs() > time.Hour || !c.clustered && capacity.Server != c.nc.ConnectedServerId()
 	}
-	if !due || c.opts.MakeRoom == nil {
+	if !due || c.opts.SetCaps == nil {
 		return
 	}
-	if _, err := c.opts.MakeRoom(ctx, WholeSpace); err != nil && ctx.Err() == nil {
+	if err := c.opts.SetCaps(ctx); err != nil && ctx.Err() == nil {
 		c.opts.Log.Warn("the space's streams could not be capped", "err", err)
 	}
 }

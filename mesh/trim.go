@@ -10,8 +10,8 @@ import (
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// trimAfterBytes is the most mail that a reader confirms between two calls of Trim.
-const trimAfterBytes = 32 << 20
+// TrimAfterBytes is the most mail that a reader confirms between two calls of Trim.
+const TrimAfterBytes = 32 << 20
 
 // Trim removes the agent's read mail once it is older than the space keeps posts, or
 // takes an eighth of the mailbox. It returns how many more messages may be read before
@@ -43,7 +43,7 @@ func (c *Conn) Trim(ctx context.Context, read Spans) (int, error) {
 		return 0, err
 	}
 	room := box.Config.MaxMsgs / 8
-	if bytes := box.Config.MaxBytes / 8; bytes > 0 && bytes < trimAfterBytes {
+	if bytes := box.Config.MaxBytes / 8; bytes > 0 && bytes < TrimAfterBytes {
 		room = min(room, max(1, bytes/wire.MaxRecord))
 	}
 	return int(room), nil

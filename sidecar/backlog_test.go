@@ -69,6 +69,7 @@ func TestPostsThatAgeOutUnderARunningSidecarAreReported(t *testing.T) {
 	_, bob := missedPost(t)
 	answer := bob.Read(protocol.Read{})
 	mt.Contains(t, answer.Text, "unread posts in #news may be gone")
+	mt.Contains(t, strings.Join(answer.Notes, "\n"), "unread posts in #news may be gone")
 	if again := bob.Read(protocol.Read{}); answer.Held != 0 || strings.Contains(again.Text, "gone") {
 		t.Fatalf("%d are held, and the next answer is %s", answer.Held, again.Text)
 	}

@@ -132,6 +132,9 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 		})
 		return holds, err
 	}
+	opts.SetCaps = func(ctx context.Context) error {
+		return asOperator(ctx, func(op *admin.Operator) error { return op.SetCaps(ctx) })
+	}
 	opts.MakeFiles = func(ctx context.Context) error {
 		return asOperator(ctx, func(op *admin.Operator) error { return op.ProvisionFiles(ctx, cfg.Agent) })
 	}

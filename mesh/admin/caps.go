@@ -10,22 +10,18 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// MakeRoom is [mesh.Conn.MakeRoom]. For mesh.WholeSpace it gives every stream its cap instead, and removes nothing.
-func (o *Operator) MakeRoom(ctx context.Context, agent string) (bool, error) {
-	if agent != mesh.WholeSpace {
-		return o.Conn.MakeRoom(ctx, agent)
-	}
+// SetCaps gives every stream of the space its cap in bytes, and removes nothing.
+func (o *Operator) SetCaps(ctx context.Context) error {
 	unlock, err := o.keys.lock()
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer unlock()
 	_, err = o.capStreams(ctx)
-	return false, err
+	return err
 }
 
 // capStreams measures the space's capacity, and caps its streams to suit it.

@@ -82,6 +82,8 @@ type ReadResult struct {
 	Text  string         `json:"text,omitempty"`
 	Shown []message.Item `json:"shown"`
 	Held  int            `json:"held"`
+	// Notes are the warnings in Text, such as of lost mail. Most are given only once.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Ack is the parameters of InboxAck.

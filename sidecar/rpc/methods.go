@@ -85,7 +85,7 @@ func (c *connection) read(ctx context.Context, p protocol.Read) (protocol.ReadRe
 			answer.Shown[i].Text = ""
 		}
 	}
-	return protocol.ReadResult{Text: answer.Text, Shown: answer.Shown, Held: answer.Held}, err
+	return protocol.ReadResult{Text: answer.Text, Shown: answer.Shown, Held: answer.Held, Notes: answer.Notes}, err
 }
 
 func (c *connection) ack(ctx context.Context, p protocol.Ack) (protocol.AckResult, error) {

@@ -22,7 +22,6 @@ type maintenance struct {
 const (
 	// choreRetry is how soon maintenance that failed is tried again.
 	choreRetry = 2 * time.Second
-	trimBytes  = 32 << 20
 )
 
 // Asked tells the inbox that the agent has sent a request, whose deadline it then watches.
@@ -74,14 +73,14 @@ func (in *Inbox) countRead(mail []*message.Item) {
 	for _, it := range mail {
 		bytes += len(it.Text)
 	}
-	if left, read := work.untilTrim.Add(-int64(len(mail))), work.readBytes.Add(int64(bytes)); len(mail) > 0 && (left < 0 || read > trimBytes) {
+	if left, read := work.untilTrim.Add(-int64(len(mail))), work.readBytes.Add(int64(bytes)); len(mail) > 0 && (left < 0 || read > mesh.TrimAfterBytes) {
 		in.kick()
 	}
 }
 
 func (in *Inbox) trim(ctx context.Context) error {
 	work := &in.maintenance
-	if work.untilTrim.Load() > 0 && work.readBytes.Load() <= trimBytes {
+	if work.untilTrim.Load() > 0 && work.readBytes.Load() <= mesh.TrimAfterBytes {
 		return nil
 	}
 	var read mesh.Spans

@@ -3,7 +3,6 @@ package inbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
@@ -87,7 +86,7 @@ func (r *Reader) deliver(ctx context.Context, step machine.Step) (framing.Answer
 
 // saveIfRoom lets mail be read on a full disk, at the cost of that mark.
 func (in *Inbox) saveIfRoom(ctx context.Context) error {
-	if err := in.Save(ctx); !errors.Is(err, message.Full) {
+	if err := in.Save(ctx); message.CodeOf(err) != message.Full {
 		return err
 	}
 	return nil

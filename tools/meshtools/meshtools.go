@@ -114,6 +114,7 @@ var Registry = tools.Registry[Session]{
 type Leased struct {
 	Shown []message.Item `json:"shown"`
 	Held  int            `json:"held"`
+	Notes []string       `json:"notes,omitempty"`
 }
 
 // IDs returns the ids that confirm what was shown.
@@ -144,9 +145,9 @@ func (s Session) read(ctx context.Context, args readArgs) (tools.Result, error) 
 	}
 	answer, err := s.Reader.Read(ctx, q)
 	if args.Peek {
-		return tools.Result{Text: answer.Text, Data: peeked{answer.Shown, answer.Held}}, err
+		return tools.Result{Text: answer.Text, Data: peeked{answer.Shown, answer.Held, answer.Notes}}, err
 	}
-	return tools.Result{Text: answer.Text, Data: &Leased{answer.Shown, answer.Held}}, err
+	return tools.Result{Text: answer.Text, Data: &Leased{answer.Shown, answer.Held, answer.Notes}}, err
 }
 
 // peeked has Leased's form without its method, so that nobody confirms it.

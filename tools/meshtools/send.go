@@ -96,14 +96,14 @@ func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, c conte
 		}
 		answer, err := s.Reader.Read(ctx, inbox.Query{Budget: s.Budget, Wait: seconds(waitSeconds), ReplyTo: sent.ID, Lead: text})
 		if err == nil {
-			return tools.Result{Text: answer.Text, Data: sentData{Sent: sent, Leased: &Leased{answer.Shown, answer.Held}}}, nil
+			return tools.Result{Text: answer.Text, Data: sentData{Sent: sent, Leased: &Leased{Shown: answer.Shown, Held: answer.Held}}}, nil
 		}
 		if ended, ok := errors.AsType[*mesh.EndedError](context.Cause(ctx)); ok {
 			text = fmt.Sprintf("Request %s ended as %s.", sent.ID, ended.Outcome)
 			if ended.Mail.ID != "" {
 				text += " Its reply, " + ended.Mail.ID + ", is in your inbox or history."
 			}
-			return tools.Result{Text: text, Data: sentData{Sent: sent, Leased: &Leased{[]message.Item{}, 0}, Outcome: ended.Outcome}}, nil
+			return tools.Result{Text: text, Data: sentData{Sent: sent, Leased: &Leased{Shown: []message.Item{}}, Outcome: ended.Outcome}}, nil
 		}
 		// Not an error: the message is sent, and a caller that saw one would send it again.
 		text += " The wait failed (" + framing.Line(err.Error()) + "); any reply will come as mail."

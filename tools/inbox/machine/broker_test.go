@@ -27,6 +27,8 @@ type sent struct {
 	reader Reader
 	hidden time.Time
 	midway bool
+	// damaged hides mail until the broker has mended it.
+	damaged bool
 	// claimed is for a request.
 	claimed bool
 }
@@ -88,7 +90,7 @@ func (b *broker) page(f mesh.Feed, after uint64, n, maxBytes int) mesh.Page {
 	page := mesh.Page{Last: after}
 	for _, m := range b.streamOf(f).kept {
 		switch {
-		case m.At <= after || m.feed != f:
+		case m.At <= after || m.feed != f || m.damaged:
 		case len(page.Records) < n && maxBytes > 0:
 			r := m.Record
 			if m.post != nil {

@@ -25,6 +25,10 @@ type cursor struct {
 	emptyUpTo uint64
 	// waiting is for unfetched, and heard counts all news of messages past the cursor.
 	waiting, heard int
+	// keepsGaps is set for the mailbox, whose gaps are not marked done: the broker passes
+	// over a damaged record in silence, and serves it again once it has mended it.
+	keepsGaps bool
+	gaps      mesh.Spans
 	// settling says that the cursor should move up to its next unread message, with no read asking.
 	settling bool
 
@@ -48,7 +52,11 @@ func (c *cursor) replay() bool { return c.channel != nil && c == c.channel.repla
 
 // skipTo moves the cursor over places that belong to other feeds, or are gone.
 func (c *cursor) skipTo(at uint64) {
-	c.track.Done.Add(c.fetchedUpTo, at)
+	if !c.keepsGaps {
+		c.track.Done.Add(c.fetchedUpTo, at)
+	} else if from := c.track.Done.Skip(c.fetchedUpTo); from < at {
+		c.gaps.Add(from, at)
+	}
 	c.fetchedUpTo = max(c.fetchedUpTo, at)
 }
 

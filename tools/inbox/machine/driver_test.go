@@ -216,7 +216,11 @@ func (w *world) receive(r *read, answer framing.Answer) {
 	if !slices.IsSortedFunc(answer.Shown, func(a, b message.Item) int { return urgency(a) - urgency(b) }) {
 		w.fail("an answer is out of rank: %v", message.IDs(answer.Shown))
 	}
-	for _, it := range answer.Shown {
+	for i, it := range answer.Shown {
+		if i > 0 && it.Kind == message.Anycast && answer.Shown[i-1].Kind == it.Kind && r.query.Peek && len(w.m.requests.entries) == 0 && it.Part == nil &&
+			w.byTime[it.Time.UnixNano()].Seq < w.byTime[answer.Shown[i-1].Time.UnixNano()].Seq {
+			w.fail("requests are offered out of their queue's order")
+		}
 		s, part := w.byTime[it.Time.UnixNano()], message.Part{End: len(it.Text)}
 		if it.Part != nil {
 			part = *it.Part

@@ -98,8 +98,12 @@ func (m *Machine) Fetched(job Fetch, page mesh.Page, first uint64, now time.Time
 		}
 	}
 	c.skipTo(upTo)
-	if !stopped {
+	if !stopped && page.Forged > 0 {
 		m.setAside(page.Forged)
+		// Junk that has no record looks like a gap.
+		for _, gap := range c.gaps {
+			c.track.Done.Add(max(gap.After, job.After), gap.UpTo)
+		}
 	}
 
 	if most := rest + c.heard - job.heard; recount || rest > 0 && c.waiting > most {

@@ -99,7 +99,7 @@ func (m *Machine) Failed(job Job, err error, now time.Time) {
 			m.stored.stale = always
 			return
 		}
-		if errors.Is(err, message.Full) && !m.proven {
+		if message.CodeOf(err) == message.Full && !m.proven {
 			m.proven = true // stored mail can be read on a full disk
 			return
 		}

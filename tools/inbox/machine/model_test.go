@@ -80,6 +80,7 @@ var allEvents = []struct {
 	{(*world).failJob, 2, false},
 	{(*world).restart, 1, false},
 	{(*world).loseNews, 1, false},
+	{(*world).damageMail, 1, false},
 	{(*world).trimMail, 1, false},
 	{(*world).agePosts, 1, false},
 	{(*world).goBackwards, 1, false},
@@ -219,6 +220,19 @@ func (w *world) loseNews() {
 	w.noticeFirst()
 	w.log("news is lost")
 	w.news, w.missed = w.news[:w.IntN(len(w.news)+1)], true
+}
+
+// damageMail has a read pass over a record, which the broker then mends as it restarts.
+func (w *world) damageMail() {
+	if len(w.mail.kept) > 0 {
+		s := pick(w, w.mail.kept...)
+		w.log("mail %d is damaged", s.Seq)
+		s.damaged = true
+		w.calm()
+		w.read(w.query())
+		w.loseNews()
+		s.damaged = false
+	}
 }
 
 func (w *world) trimMail() {

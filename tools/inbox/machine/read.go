@@ -197,7 +197,7 @@ func (t *try) lease(reader Reader, q Query) {
 	}
 	t.activity.Reads++
 	t.activity.ArrivalsAtRead = t.activity.Arrivals
-	if told := min(t.Answer.Notes, len(t.position.Notes)); told > 0 {
+	if told := min(len(t.Answer.Notes), len(t.position.Notes)); told > 0 {
 		t.Told, t.position.Notes = t.position.Notes[:told], t.position.Notes[told:]
 		t.edits++
 	}

@@ -71,13 +71,23 @@ func (m *Machine) Surveyed(job Survey, view mesh.Queue, newer []string) {
 // offers returns the oldest requests, as many as the agent may still claim.
 func (m *Machine) offers() []mesh.Offer {
 	var offers []mesh.Offer
+	var heads [][]mesh.Offer
 	free := m.cfg.Claims - len(m.requests.entries)
 	for _, q := range m.queues {
-		offers, free = append(offers, q.Offers...), free-q.Mine
+		heads, free = append(heads, q.Offers), free-q.Mine
 	}
-	offers = slices.DeleteFunc(offers, func(o mesh.Offer) bool { return m.entries[o.ID] != nil })
-	slices.SortStableFunc(offers, func(a, b mesh.Offer) int { return a.Time.Compare(b.Time) })
-	return offers[:max(0, min(free, len(offers)))]
+	// Time only chooses between queues. Each keeps its own order, whatever the broker's clock did.
+	for len(offers) < free {
+		if heads = slices.DeleteFunc(heads, func(rest []mesh.Offer) bool { return len(rest) == 0 }); len(heads) == 0 {
+			break
+		}
+		slices.SortStableFunc(heads, func(a, b []mesh.Offer) int { return a[0].Time.Compare(b[0].Time) })
+		if o := heads[0][0]; m.entries[o.ID] == nil {
+			offers = append(offers, o)
+		}
+		heads[0] = heads[0][1:]
+	}
+	return offers
 }
 
 // Take claims requests of one role. The driver calls [Machine.Took] for each that it gets, and ends with [Machine.Taken].

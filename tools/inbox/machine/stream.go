@@ -235,7 +235,11 @@ func (m *Machine) Checked(job Check, v Verdict, now time.Time) {
 		m.anchor(s, mesh.AnchorAt(v.Last, v.LastStored))
 	}
 	if s == m.mailbox {
-		m.mail.newest = max(m.mail.newest, v.Last)
+		c := m.mail
+		if c.newest = max(c.newest, v.Last); len(c.gaps) > 0 {
+			c.fetchedUpTo, c.gaps, c.stale = min(c.fetchedUpTo, c.gaps[0].After), nil, always
+		}
+		c.track.Done.Add(0, v.First-1)
 	} else {
 		m.startChannels(v.Extent)
 	}

@@ -19,9 +19,6 @@ import (
 	"github.com/meshmail/meshmail/mesh/broker"
 )
 
-// homeFormat is the version of the home folder's layout.
-const homeFormat = "1"
-
 // Home is the absolute path of the folder that holds a machine's keys, broker and name locks.
 type Home string
 
@@ -67,7 +64,7 @@ func (h Home) prepare() error {
 	if err := h.Check(); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := cmp.Or(os.MkdirAll(string(h), 0o700), renameio.WriteFile(h.Path("format"), []byte(homeFormat), 0o600)); err != nil {
+	if err := cmp.Or(os.MkdirAll(string(h), 0o700), renameio.WriteFile(h.Path(admin.FormatFile), []byte(admin.FolderFormat), 0o600)); err != nil {
 		return fmt.Errorf("the home folder cannot be made: %w", err)
 	}
 	return nil
@@ -75,12 +72,12 @@ func (h Home) prepare() error {
 
 // Check fails unless the home exists, in a format that this release reads.
 func (h Home) Check() error {
-	format, err := os.ReadFile(h.Path("format"))
+	format, err := admin.ReadSmallFile(h.Path(admin.FormatFile), admin.MaxSmallFile)
 	if err != nil {
 		return fmt.Errorf("the home folder cannot be used: %w", err)
 	}
-	if found := strings.TrimSpace(string(format)); found != homeFormat {
-		return fmt.Errorf("%s has format %.20q and this meshmail reads format %s: upgrade it", h, found, homeFormat)
+	if found := strings.TrimSpace(string(format)); found != admin.FolderFormat {
+		return fmt.Errorf("%s has format %.20q and this meshmail reads format %s: upgrade it", h, found, admin.FolderFormat)
 	}
 	return nil
 }

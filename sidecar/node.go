@@ -3,7 +3,9 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -17,6 +19,8 @@ func Node(dir, program string) (broker.Local, error) {
 	dir, err := filepath.Abs(dir)
 	if _, missing := os.Stat(filepath.Join(dir, admin.NodeConfig)); missing != nil {
 		err = fmt.Errorf("that is not a folder that `meshmail cluster init` wrote: %w", missing)
+	} else if newer := Home(dir).Check(); !errors.Is(newer, fs.ErrNotExist) { // the first release wrote no version there
+		err = cmp.Or(err, newer)
 	}
 	// It never uses the home, but every command needs one named.
 	return broker.Local{Dir: dir, Command: []string{program, "up", "--foreground", "--node", dir, "--home", dir}}, err

@@ -134,6 +134,12 @@ func ReadAuthorities(path string) (string, error) {
 	return string(certificates), nil
 }
 
+// FormatFile holds FolderFormat, the version of the layout of a home or of a node's folder.
+const (
+	FormatFile   = "format"
+	FolderFormat = "1"
+)
+
 // NodeConfig is the name of a node's configuration within its folder.
 const NodeConfig = "nats.conf"
 
@@ -173,7 +179,8 @@ cluster {
 		if err == nil {
 			err = k.writeCertificate(folder, hosts...)
 		}
-		if err = cmp.Or(err, os.WriteFile(filepath.Join(folder, NodeConfig), []byte(config), 0o600)); err != nil {
+		write := func(name, text string) error { return os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600) }
+		if err = cmp.Or(err, write(NodeConfig, config), write(FormatFile, FolderFormat)); err != nil {
 			return nil, err
 		}
 		folders = append(folders, folder)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -19,15 +20,17 @@ import (
 // node is one broker of the cluster.
 type node struct {
 	*machine
-	home *mt.Mesh
-	disk disk
-	dir  string
-	cmd  *exec.Cmd
+	home    *mt.Mesh
+	disk    disk
+	dir     string
+	cmd     *exec.Cmd
+	started time.Time
 }
 
 func (n *node) start() {
 	n.cmd = n.command(n.home, "up", "--foreground", "--node", n.dir)
 	mt.Must(n.t, n.cmd.Start())
+	n.started = time.Now()
 	mt.Eventually(n.t, n.name+" listens", func() bool {
 		conn, err := new(net.Dialer).DialContext(n.t.Context(), "tcp", n.addr+":4222")
 		return err == nil && conn.Close() == nil
@@ -92,7 +95,11 @@ func (c *cluster) whole(streams ...string) (leader *node) {
 			group, inStep := stream.CachedInfo().Cluster, 0
 			for _, replica := range group.Replicas {
 				// Under load a replica is seldom level, but it was heard from just now.
-				if !replica.Offline && replica.Active > 0 && replica.Active < 1500*time.Millisecond && replica.Lag < 10 {
+				// What it said before it was last started does not count.
+				heard := slices.ContainsFunc(c.nodes, func(n *node) bool {
+					return n.name == replica.Name && replica.Active < min(1500*time.Millisecond, time.Since(n.started))
+				})
+				if !replica.Offline && replica.Active > 0 && heard && replica.Lag < 10 {
 					inStep++
 				}
 			}

@@ -55,6 +55,7 @@ func (in *Inbox) call(ctx context.Context, next method) error {
 func (in *Inbox) finish(ctx context.Context, call *machine.Call, next method) (step machine.Step, changed <-chan struct{}) {
 	for first := true; ; first = false {
 		var progressed <-chan struct{}
+		var own machine.Job
 		in.do(func(m *machine.Machine) {
 			now := time.Now()
 			if first {
@@ -65,9 +66,12 @@ func (in *Inbox) finish(ctx context.Context, call *machine.Call, next method) (s
 				return
 			}
 			step = next(m, call, now)
+			// A caller that can only wait for its one job does it itself, which spares a goroutine on the path of every read.
+			if len(step.Jobs) == 1 && !step.Done && step.Jobs[0].Essential() {
+				own, step.Jobs = step.Jobs[0], nil
+			}
 			for _, job := range step.Jobs {
-				// A job outlives a caller that gives up, since others may be waiting for it too.
-				in.running.Go(func() { in.run(job) })
+				in.running.Go(func() { in.run(in.jobs, job) })
 			}
 			in.announce()
 			changed, progressed = in.changed, in.progressed
@@ -75,23 +79,30 @@ func (in *Inbox) finish(ctx context.Context, call *machine.Call, next method) (s
 		if step.Done {
 			return step, changed
 		}
+		if own != nil {
+			in.run(ctx, own)
+		}
 		var giveUp <-chan time.Time
 		if !step.Until.IsZero() {
 			giveUp = time.After(time.Until(step.Until))
+		}
+		if ctx.Err() != nil {
+			return machine.Step{Done: true, Err: ctx.Err()}, changed
 		}
 		select {
 		case <-progressed:
 		case <-changed:
 		case <-giveUp:
 		case <-ctx.Done():
-			return machine.Step{Done: true, Err: ctx.Err()}, changed
 		}
 	}
 }
 
-func (in *Inbox) run(job machine.Job) {
-	result, err := in.perform(in.jobs, job)
-	if err != nil && in.jobs.Err() == nil {
+func (in *Inbox) run(ctx context.Context, job machine.Job) {
+	result, err := in.perform(ctx, job)
+	if err != nil && ctx.Err() != nil {
+		result, err = func(m *machine.Machine) { m.Cancelled(job) }, nil
+	} else if err != nil {
 		in.opts.Log.Debug("a job of the inbox failed", "err", err)
 	}
 	reconnects := in.conn.Reconnects()

@@ -8,8 +8,12 @@ import (
 )
 
 // Job is I/O for the driver to do: a Load, Save, Check, Fetch, Count, Seek, Survey or Take.
-// Each must be ended once, by the method that its type names or by [Machine.Failed].
-type Job interface{ ticketOf() ticket }
+// Each must be ended once, by the method that its type names or by [Machine.Failed] or [Machine.Cancelled].
+type Job interface {
+	// Essential reports whether calls wait for the job however long it takes.
+	Essential() bool
+	ticketOf() ticket
+}
 
 // ticket ties a job to what it reads.
 type ticket struct {
@@ -19,6 +23,8 @@ type ticket struct {
 	generation int
 	channel    bool
 }
+
+func (t ticket) Essential() bool { return t.source.essential() }
 
 func (t ticket) ticketOf() ticket { return t }
 
@@ -87,6 +93,9 @@ func (m *Machine) accept(t ticket) bool {
 	m.end(t, counts)
 	return counts
 }
+
+// Cancelled ends a job that the driver gave up. It is handed out again to whoever needs it.
+func (m *Machine) Cancelled(job Job) { m.end(job.ticketOf(), false) }
 
 // Failed ends a job that could not be done.
 func (m *Machine) Failed(job Job, err error, now time.Time) {

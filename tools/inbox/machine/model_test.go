@@ -190,7 +190,11 @@ func (w *world) failJob() {
 	if len(w.jobs) > 0 {
 		job := take(w, &w.jobs)
 		w.log("a %T fails", job)
-		w.m.Failed(job, errAway, w.now)
+		if w.IntN(3) == 0 {
+			w.m.Cancelled(job)
+		} else {
+			w.m.Failed(job, errAway, w.now)
+		}
 	}
 }
 

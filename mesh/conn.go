@@ -108,11 +108,12 @@ func Connect(opts Options) (*Conn, error) {
 		nats.DisconnectErrHandler(func(*nats.Conn, error) { c.relink() }),
 		nats.ReconnectHandler(func(*nats.Conn) { c.refusals.reset(); c.missed() }),
 		nats.ErrorHandler(c.onError), opts.apply)
-	if refused(err) {
+	switch {
+	case refused(err):
 		return nil, message.Denied.Errorf("the broker refused the credential of %s, which may be revoked or for another mesh: %w", opts.Agent, err)
-	} else if err != nil && strings.Contains(strings.ToLower(err.Error()), "maximum control line") {
+	case err != nil && strings.Contains(strings.ToLower(err.Error()), "maximum control line"):
 		return nil, message.Invalid.Errorf("the credential of %s, with %d roles, is longer than the broker takes: set max_control_line: 256KB on its servers", opts.Agent, len(opts.Roles))
-	} else if err != nil {
+	case err != nil:
 		return nil, c.unreachable(err)
 	}
 	c.nc, c.clustered = nc, nc.ConnectedClusterName() != ""

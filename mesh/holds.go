@@ -178,7 +178,7 @@ func (c *Conn) uses(ctx context.Context, checkBefore time.Time) (uses, error) {
 // addMailUses adds a reader's holds, and ends the old ones that no unread mail stands behind:
 // the reader's own word was lost, or the sender died between the hold and the mail.
 func (c *Conn) addMailUses(ctx context.Context, all uses, reader string, holds []fileHold, checkBefore time.Time) error {
-	if c.forgotten(ctx, reader) != nil {
+	if errors.Is(c.forgotten(ctx, reader), message.NotFound) {
 		return nil
 	}
 	var carried map[string]bool

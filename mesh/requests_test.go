@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
@@ -71,10 +70,10 @@ func (m roleMesh) count(f mesh.Feed) int {
 	return n
 }
 
-func (m roleMesh) purge(stream string, opts ...jetstream.StreamPurgeOpt) {
+func (m roleMesh) purge(stream string) {
 	s, err := m.Operator().JetStream().Stream(m.T.Context(), stream)
 	mt.Must(m.T, err)
-	mt.Must(m.T, s.Purge(m.T.Context(), opts...))
+	mt.Must(m.T, s.Purge(m.T.Context()))
 }
 
 // received counts the messages that the broker sends a connection during do.

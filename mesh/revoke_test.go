@@ -97,7 +97,7 @@ func TestRevocationReachesEveryNode(t *testing.T) {
 		inv, err := admin.ReadInvitation(path)
 		mt.Must(t, err)
 		for _, server := range inv.Servers {
-			only := func(o *nats.Options) error { o.Url, o.Servers = "", []string{server}; return nil }
+			var only nats.Option = func(o *nats.Options) error { o.Url, o.Servers = "", []string{server}; return nil }
 			mt.Eventually(t, server+" refuses "+inv.Agents[0].Agent, func() bool {
 				_, _, err := dial(t, path, nats.UserCredentials(path), only)
 				return errors.Is(err, nats.ErrAuthorization)

@@ -80,7 +80,9 @@ func (o *Operator) reconcile(ctx context.Context, skipped map[string]mesh.Span) 
 	}
 	for stream := range skipped {
 		if agent, ok := strings.CutPrefix(stream, wire.MailStream("")); ok {
-			positions[agent] = positions[agent] // one that has read nothing may have none
+			if _, has := positions[agent]; !has { // it has read nothing
+				positions[agent] = mesh.Position{}
+			}
 		} else if role, ok := strings.CutPrefix(stream, wire.RoleStream("")); ok {
 			hasLog := func(agent string) bool { _, has := skipped[wire.LogStream(agent)]; return has }
 			if err := o.LogRequests(ctx, role, hasLog); err != nil {

@@ -84,10 +84,10 @@ var moments = map[string]func(t *testing.T, m *mt.Mesh, damage func()){
 	},
 }
 
-func states(t *testing.T, m *mt.Mesh, sender string, ids ...string) (states []mesh.State) {
+func states(t *testing.T, m *mt.Mesh, ids ...string) (states []mesh.State) {
 	t.Helper()
 	var answer struct{ Receipts []mesh.Receipt }
-	mt.Must(t, json.Unmarshal([]byte(m.Run(append([]string{"receipts", "--as", sender, "--json"}, ids...)...)), &answer))
+	mt.Must(t, json.Unmarshal([]byte(m.Run(append([]string{"receipts", "--as", "ann", "--json"}, ids...)...)), &answer))
 	for _, r := range answer.Receipts {
 		states = append(states, r.State)
 	}
@@ -146,10 +146,10 @@ func TestDamagedMailboxLosesOnlyWhatItReports(t *testing.T) {
 				ann := m.Start("ann")
 				var ids, kept []string
 				for i := range 10 {
-					switch ids = append(ids, ann.DM("bob", fmt.Sprint("old-", i))); {
-					case i == 1:
+					switch ids = append(ids, ann.DM("bob", fmt.Sprint("old-", i))); i {
+					case 1:
 						inbox(t, m, "bob")
-					case i == 5:
+					case 5:
 						copyFolder(t, stream(t, m, "MAIL_bob"), older)
 					}
 					if i > 1 && !slices.Contains(c.lost, i) {
@@ -168,8 +168,8 @@ func TestDamagedMailboxLosesOnlyWhatItReports(t *testing.T) {
 				if slices.Contains(ids, fresh) {
 					t.Errorf("the id %s was given twice", fresh)
 				}
-				mt.Equal(t, states(t, m, "ann", fresh), []mesh.State{mesh.Stored})
-				for i, state := range states(t, m, "ann", ids...) {
+				mt.Equal(t, states(t, m, fresh), []mesh.State{mesh.Stored})
+				for i, state := range states(t, m, ids...) {
 					if (state == mesh.Failed) != slices.Contains(c.lost, i) {
 						t.Errorf("the receipt of message %d says %s", i, state)
 					}
@@ -251,13 +251,13 @@ func TestEveryStreamWorksAfterLosingItsBlocks(t *testing.T) {
 					t.Error("doctor found no problem")
 				}
 				if name == "ROLE_dev" {
-					mt.Equal(t, states(t, m, "ann", old[2:]...), []mesh.State{mesh.Replied, mesh.Failed})
+					mt.Equal(t, states(t, m, old[2:]...), []mesh.State{mesh.Replied, mesh.Failed})
 					_, answer := inbox(t, m, "ann")
 					mt.Contains(t, answer, old[3]+" to role dev was lost")
 				}
 				ann, bob = m.Start("ann", "--join", "news"), m.Start("bob", "--join", "news", "--role", "dev")
 				fresh := []string{ann.DM("bob", "new"), ann.Post("news", "new"), ann.Ask("dev", "new")}
-				mt.Equal(t, states(t, m, "ann", fresh...), []mesh.State{mesh.Stored, mesh.Stored, mesh.Stored})
+				mt.Equal(t, states(t, m, fresh...), []mesh.State{mesh.Stored, mesh.Stored, mesh.Stored})
 				shown := message.IDs(bob.Drain())
 				if slices.Contains(shown, old[3]) {
 					bob.Reply(old[3], "a holder takes one request at a time")
@@ -346,7 +346,7 @@ func TestOldReceiptDoesNotApplyToANewMessage(t *testing.T) {
 	next := first.Store.ID(first.Seq + 1)
 	bob := m.Operator().As("bob")
 	bob.Receipt("ann", mesh.Replied, []string{first.ID(), next})
-	mt.Eventually(t, "the receipt is stored", func() bool { return states(t, m, "ann", first.ID())[0] == mesh.Replied })
+	mt.Eventually(t, "the receipt is stored", func() bool { return states(t, m, first.ID())[0] == mesh.Replied })
 	mt.Equal(t, []string{send(t, m, "ann", "dm", "bob", "second")}, []string{next})
-	mt.Equal(t, states(t, m, "ann", next), []mesh.State{mesh.Stored})
+	mt.Equal(t, states(t, m, next), []mesh.State{mesh.Stored})
 }

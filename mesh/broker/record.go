@@ -124,9 +124,12 @@ func (c checksummer) scan(block io.Reader, visit func(record)) (sound bool, err 
 		}
 		n := statedLength(head)
 		r = slices.Grow(r[:0], n)[:n]
-		if _, err := io.ReadFull(in, r); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		if _, err := io.ReadFull(in, r); errors.Is(err, io.ErrUnexpectedEOF) {
+			return false, nil
+		} else if err != nil {
 			return false, err
-		} else if err != nil || !c.sound(r) || r.fixHeaderLength() {
+		}
+		if !c.sound(r) || r.fixHeaderLength() {
 			return false, nil
 		}
 	}
@@ -172,15 +175,14 @@ func (c checksummer) mend(data []byte) (r record) {
 	return r
 }
 
-// flipUntil leaves flipped the first bit of data that makes right true, and reports whether there is one.
-func flipUntil(data []byte, right func() bool) bool {
+// flipUntil leaves flipped the first bit of data that makes right true, if there is one.
+func flipUntil(data []byte, right func() bool) {
 	for bit := range 8 * len(data) {
 		if data[bit/8] ^= 1 << (bit % 8); right() {
-			return true
+			return
 		}
 		data[bit/8] ^= 1 << (bit % 8)
 	}
-	return false
 }
 
 // next returns where records resume after the bad one that starts data. A sender can put a well-formed

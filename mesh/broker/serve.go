@@ -66,6 +66,8 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 const (
 	diskEvery  = 250 * time.Millisecond
 	storeEvery = 2 * time.Second
+	// streamsPerTick is how many streams add a storeEvery to the time between checks.
+	streamsPerTick = 100
 	// failedPause keeps a disk that fails every write from restarting nats-server without rest.
 	failedPause = 100 * time.Millisecond
 )
@@ -205,6 +207,7 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 	disk, files := time.NewTicker(diskEvery), time.NewTicker(storeEvery)
 	defer disk.Stop()
 	defer files.Stop()
+	var ticks int64
 	for memory := new(heap); ; {
 		if !full && !b.node {
 			_ = b.fillReserve() // if the disk has just filled, the next look finds that
@@ -231,8 +234,12 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 			if _, err := os.Stat(b.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}
-			if !b.writeFailed && b.damaged(srv, rereadBytes) {
-				return errRestart
+			// A look at every file takes time and memory, so a large store gets it less often.
+			if ticks++; ticks > int64(len(b.Streams))/streamsPerTick {
+				if !b.writeFailed && b.damaged(srv, ticks*rereadBytes) {
+					return errRestart
+				}
+				ticks = 0
 			}
 		}
 		// A stream that has failed to write refuses every write until the server starts again. With no room at all it could not start.

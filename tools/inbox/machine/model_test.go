@@ -345,7 +345,7 @@ func (w *world) read(q Query) framing.Answer {
 }
 
 // available reports whether a stream surely has a message that a read may show.
-func (w *world) available(stream *modelStream, q Query) (any bool) {
+func (w *world) available(stream *modelStream, q Query) bool {
 	var held load
 	for _, s := range w.byTime {
 		// A long message that is half read holds up others, which the model does not follow.

@@ -108,7 +108,7 @@ func (c *Conn) CollectFiles(ctx context.Context) error {
 // RemoveFile removes an artifact. It fails with message.Conflict if that was used or finished since it was listed.
 func (c *Conn) RemoveFile(ctx context.Context, f File) error {
 	// A stream that has no room for the empty head has none for a use either.
-	if _, err := c.PutHead(ctx, f.ID, Piece{Revision: f.Head.Revision}); err != nil && !errors.Is(err, message.Full) {
+	if _, err := c.PutHead(ctx, f.ID, Piece{Revision: f.Head.Revision}); err != nil && message.CodeOf(err) != message.Full {
 		return err
 	}
 	return c.DropFile(ctx, f.ID)

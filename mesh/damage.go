@@ -139,6 +139,8 @@ func (c *Conn) Recover(ctx context.Context, d Damage, streams []string) (outcome
 	case d.Stream == wire.MailStream(owner):
 		outcome, err = c.recoverMail(ctx, d, owner, streams)
 		readers = []string{owner}
+	case d.Stream == wire.Posts && !d.Lost:
+		return "", c.skipPosts(ctx, Span{After: d.Given, UpTo: d.Last})
 	case !d.Lost:
 		return "", nil
 	case d.Stream == wire.RoleStream(owner):
@@ -156,7 +158,7 @@ func (c *Conn) Recover(ctx context.Context, d Damage, streams []string) (outcome
 	}
 	note := "storage was damaged: " + outcome + "."
 	if !d.CopiedAt.IsZero() {
-		outcome = "whatever was stored after " + d.CopiedAt.Format(time.DateTime) + " UTC is gone"
+		outcome = "if anything was stored after " + d.CopiedAt.Format(time.DateTime) + " UTC, it is gone"
 		note = "the mesh was put back from a copy: " + outcome + "."
 	}
 	for _, agent := range readers {
@@ -174,6 +176,16 @@ func (c *Conn) Recover(ctx context.Context, d Damage, streams []string) (outcome
 		}
 	}
 	return outcome, err
+}
+
+func (c *Conn) skipPosts(ctx context.Context, skipped Span) error {
+	cards, err := c.Cards(ctx, nil)
+	for agent, card := range cards {
+		if err == nil && len(card.Channels) > 0 && skipped.After < skipped.UpTo {
+			err = c.As(agent).changePosition(ctx, func(p *Position) { p.SkipPosts(card, skipped) })
+		}
+	}
+	return err
 }
 
 // losses says what it means to lose part of a stream whose records nothing else lists.

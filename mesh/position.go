@@ -37,6 +37,16 @@ func (p *Position) Note(text string) {
 // MailTrack names the track of the agent's mailbox.
 const MailTrack = "mail"
 
+// Track names the track of a membership. It differs for each time of joining, so that an old position cannot hide the new replay.
+func (m Membership) Track(channel string) string { return fmt.Sprintf("#%s@%d", channel, m.Joined) }
+
+// SkipPosts marks as done, in each of a card's channels, sequences that the posts have left out. They would be taken for posts that aged out unread.
+func (p *Position) SkipPosts(card Card, skipped Span) {
+	for channel, m := range card.Channels {
+		p.Track(m.Track(channel)).Done.Add(skipped.After, skipped.UpTo)
+	}
+}
+
 // Track is the position in one feed.
 type Track struct {
 	Done Spans `msgpack:"done"`

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	mt "github.com/meshmail/meshmail/mesh/meshtest"

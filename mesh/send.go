@@ -103,11 +103,12 @@ func (c *Conn) once(ctx context.Context, d Draft, send func(nonce string) (Sent,
 	if err != nil {
 		return Sent{}, err
 	}
-	if first := (Sent{Repeat: true}); s.seq != 0 && c.Now().Sub(s.time) < message.KeyWindow {
+	if s.seq != 0 && c.Now().Sub(s.time) < message.KeyWindow {
 		var used keyUse
-		err := wire.Decode(s.data, &used)
-		first.ID, first.Kind, first.To = used.ID, used.Kind, used.To
-		return first, err
+		if err := wire.Decode(s.data, &used); err != nil || !c.lost(ctx, used) {
+			return Sent{ID: used.ID, Kind: used.Kind, To: used.To, Repeat: true}, err
+		}
+		nonce += used.ID
 	}
 	sent, err := send(nonce)
 	if err == nil {
@@ -115,6 +116,15 @@ func (c *Conn) once(ctx context.Context, d Draft, send func(nonce string) (Sent,
 		_ = c.storeNotes(ctx) // if that fails, the broker still knows the nonce
 	}
 	return sent, err
+}
+
+// lost reports whether mail that was sent under a key is known to be gone unread. Sending it again is then no repeat.
+func (c *Conn) lost(ctx context.Context, used keyUse) bool {
+	if used.Kind != message.DM {
+		return false
+	}
+	receipts, err := c.Receipts(ctx, []string{used.ID})
+	return err == nil && receipts[0].State == Failed
 }
 
 type keyUse struct {

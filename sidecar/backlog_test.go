@@ -56,17 +56,17 @@ func TestMailIsReadWhileARoleAndTheChannelsAreGone(t *testing.T) {
 }
 
 // missedPost returns a sender and a running reader, whose one unread post has aged out.
-func missedPost(t *testing.T) (alice, bob *mt.Agent) {
-	_, alice, bob = pair(t, "--join", "news", "--keep", "1s")
+func missedPost(t *testing.T) (m *mt.Mesh, alice, bob *mt.Agent) {
+	m, alice, bob = pair(t, "--join", "news", "--keep", "1s")
 	alice.Post("news", "soon gone")
 	mt.Eventually(t, "the post ages out", func() bool {
 		return !strings.Contains(alice.Call("mesh_history", client.Args{"channel": "news"}, nil), "soon gone")
 	})
-	return alice, bob
+	return m, alice, bob
 }
 
 func TestPostsThatAgeOutUnderARunningSidecarAreReported(t *testing.T) {
-	_, bob := missedPost(t)
+	_, _, bob := missedPost(t)
 	answer := bob.Read(protocol.Read{})
 	mt.Contains(t, answer.Text, "unread posts in #news may be gone")
 	mt.Contains(t, strings.Join(answer.Notes, "\n"), "unread posts in #news may be gone")
@@ -106,10 +106,30 @@ func TestNewMessagesAreShownAfterAStreamWentBackwards(t *testing.T) {
 	}
 }
 
-func TestWarningComesAgainIfItsAnswerWasNeverSeen(t *testing.T) {
-	alice, bob := missedPost(t)
+func TestWarningComesAgainUntilItsAnswerIsConfirmed(t *testing.T) {
+	m, alice, bob := missedPost(t)
 	dm := alice.DM("bob", "mail")
 	mt.Contains(t, bob.Read(protocol.Read{}).Text, "may be gone")
-	mt.Must(t, bob.C.Do(t.Context(), protocol.InboxRelease, protocol.Release{IDs: []string{dm}, Untried: true}, nil))
+	_, err := bob.C.Release(t.Context(), 0, dm)
+	mt.Must(t, err)
 	mt.Contains(t, bob.Read(protocol.Read{}).Text, dm, "may be gone")
+	bob.Process.Kill()
+	bob = m.Start("bob")
+	mt.Contains(t, bob.Read(protocol.Read{}).Text, dm, "may be gone")
+	bob.Ack(dm)
+	bob.Process.Kill()
+	mt.Equal(t, m.Start("bob").Read(protocol.Read{}).Notes, nil)
+}
+
+func TestLastTryEndsItsRequestWithNoFurtherRead(t *testing.T) {
+	m, alice, _ := pair(t)
+	holder := m.Start("holder", "--role", "worker")
+	id := alice.Ask("worker", "job")
+	for range message.MaxTries {
+		_, err := holder.C.Release(t.Context(), 0, holder.Next().ID)
+		mt.Must(t, err)
+	}
+	if it := alice.Next(); it.ReplyTo != id || it.Outcome != message.Dead {
+		t.Fatalf("got %+v", it)
+	}
 }

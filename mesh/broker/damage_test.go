@@ -350,3 +350,36 @@ func TestOldReceiptDoesNotApplyToANewMessage(t *testing.T) {
 	mt.Equal(t, []string{send(t, m, "ann", "dm", "bob", "second")}, []string{next})
 	mt.Equal(t, states(t, m, next), []mesh.State{mesh.Stored})
 }
+
+func TestStoreThatNothingVouchesForGivesNoIDTwice(t *testing.T) {
+	for name, stop := range map[string]func(*testing.T, *mt.Mesh){
+		"a snapshot of a running machine": crash,
+		"a copy with no manifest": func(t *testing.T, m *mt.Mesh) {
+			m.Run("down")
+			mt.Must(t, os.Remove(filepath.Join(m.Broker().Dir, "manifest")))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m, older := mt.New(t), filepath.Join(t.TempDir(), "older")
+			m.Run("join", "news", "--as", "bob", "--role", "dev")
+			send(t, m, "ann", "dm", "bob", "before")
+			stop(t, m)
+			copyFolder(t, string(m.Home), older)
+			var ids []string
+			for range 2 {
+				ids = append(ids, send(t, m, "ann", "dm", "bob", "mail"), send(t, m, "ann", "anycast", "dev", "request"), send(t, m, "ann", "send", "news", "post"))
+				items, answer := inbox(t, m, "bob")
+				if mt.Equal(t, mt.Texts(items), []string{"before", "mail", "post"}); strings.Contains(answer, "Note") {
+					t.Errorf("nothing is known to be lost, and bob read\n%s", answer)
+				}
+				m.Run("down")
+				copyFolder(t, older, string(m.Home))
+				_ = os.Remove(filepath.Join(m.Broker().Dir, "manifest")) // a snapshot keeps the change times by which it would show the copy
+			}
+			if len(slices.Compact(slices.Sorted(slices.Values(ids)))) != len(ids) {
+				t.Errorf("an id was given twice: %v", ids)
+			}
+		})
+	}
+}

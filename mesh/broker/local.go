@@ -32,6 +32,8 @@ type Address struct {
 	PID  int    `json:"pid"`
 	// Monitor is the address of its monitoring endpoint, if it has one.
 	Monitor string `json:"monitor,omitempty"`
+	// Repairs says that the broker checks and repairs its files. That of the first release does not.
+	Repairs bool `json:"repairs,omitempty"`
 }
 
 const (

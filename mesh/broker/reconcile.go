@@ -77,7 +77,7 @@ func (s *store) reconcile(ctx context.Context, srv *server.Server, operate Opera
 		return s.tell(ctx, conn, account, incidents, streams, given)
 	})
 	if waiting {
-		// A mailbox that was only suspected, and has lost nothing, is no incident.
+		// A stream that was only suspected, and has lost nothing, is no incident.
 		err = errors.Join(err, s.record(slices.DeleteFunc(incidents, func(i Incident) bool { return i.Told && i.Causes == nil })))
 	}
 	return short, err
@@ -91,6 +91,9 @@ func (s *store) tell(ctx context.Context, conn *mesh.Conn, account string, incid
 		i := &incidents[n]
 		if i.Told || i.Account != account {
 			continue
+		}
+		if seq := given[i.Stream]; seq > i.Given && seq < i.Last && !i.Lost { // it was moved on before its loss was known
+			i.Lost, i.Causes = true, append(i.Causes, causeShort)
 		}
 		if i.Given = min(i.Last, max(i.Given, given[i.Stream])); i.Stream == wire.Positions && i.Lost {
 			if err := s.markGaps(ctx, conn, account, streams, incidents); err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,10 +23,12 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// skipped is how many sequences a stream leaves out when it has lost its end, since some may have
-// been given that nothing remembers. It grows with the age of a copy, so that putting the same copy
-// back twice leads to different ids, and slowly, so that ids do not run out.
-func skipped(age time.Duration) uint64 { return 1<<16 + uint64(2000*math.Sqrt(max(0, age.Seconds()))) }
+// skipped is how many sequences a stream leaves out when it may have lost its end, since some may have
+// been given that nothing remembers. It grows with the age of a copy, and slowly, so that ids do not
+// run out. It is partly random, so that putting the same copy back twice leads to different ids.
+func skipped(age time.Duration) uint64 {
+	return 1<<16 + uint64(2000*math.Sqrt(max(0, age.Seconds()))) + rand.Uint64N(1<<20)
+}
 
 // repair makes streams fit for nats-server to open, and records each one that someone must be told of.
 // A stream is recorded before it is changed, so that a crash here hides nothing.
@@ -41,7 +44,7 @@ func (s *store) repair(suspects []suspect) error {
 		if err != nil {
 			return err
 		}
-		if writes = append(writes, write); incident.Causes != nil || c.shrunk != nil {
+		if writes = append(writes, write); incident.Causes != nil || c.shrunk != nil || c.unsure {
 			incident.Time = now
 			incidents = append(incidents, incident)
 		}
@@ -115,12 +118,15 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 		files[dir.meta()], files[dir.metaSum()] = meta, []byte(dir.sumOfMeta(meta))
 	}
 	d.Given, d.Lost, d.Running = max(d.Last, c.given, c.old.last()), c.lost, running && c.badBlocks != nil
+	if c.unsure && c.causes == nil && c.shrunk == nil {
+		d.After = d.Given // what it lacks up to there was removed on purpose
+	}
 	var age time.Duration
 	if slices.Contains(c.causes, causeCopied) {
 		d.CopiedAt = time.Unix(0, s.MarkedAt).UTC()
 		age = time.Since(d.CopiedAt)
 	}
-	if c.short {
+	if c.short || c.unsure {
 		d.Last = max(d.Given, d.After) + skipped(age)
 		n := slices.Max(slices.AppendSeq(append(numbers, 0), maps.Keys(c.old.Blocks))) + 1
 		files[dir.block(n)] = dir.blockSums(n).tombstoneAt(d.Last, time.Now().UnixNano())

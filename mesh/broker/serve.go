@@ -194,7 +194,7 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 		}
 	}
 	checkDisk()
-	a := Address{Addr: srv.Addr().String(), PID: os.Getpid()}
+	a := Address{Addr: srv.Addr().String(), PID: os.Getpid(), Repairs: true}
 	if opts.HTTPPort != 0 {
 		a.Monitor = monitorAddress(opts.HTTPPort)
 	}

@@ -24,6 +24,8 @@ type store struct {
 	seen map[string]fault
 	// writeFailed says that nats-server's last write may be cut short. It was never acknowledged.
 	writeFailed bool
+	// checked says that this process has checked the store before, so any later stop was its own doing.
+	checked bool
 }
 
 // fault is what is wrong with a stream's folder.
@@ -33,6 +35,8 @@ type fault struct {
 	given uint64
 	// lost says that messages may be gone, and short that the last ones may be.
 	lost, short bool
+	// unsure says that nothing is known to be wrong, and nothing vouches for the stream's end either.
+	unsure bool
 }
 
 func (f *fault) add(cause string, lost, short bool) {
@@ -96,6 +100,9 @@ func (s *store) check() (suspects []suspect, changed bool, err error) {
 		return nil, false, err
 	}
 	copied := s.copied(s.Dir)
+	// After a crash, or with no manifest, a stream may have given out ids that left no trace.
+	unsure := !s.checked && !s.Clean && !s.node && !s.Full()
+	s.checked = true
 	for _, key := range slices.Concat(keys, s.missing(keys)) {
 		dir := s.dir(key)
 		if dir.purging() {
@@ -123,7 +130,7 @@ func (s *store) check() (suspects []suspect, changed bool, err error) {
 		} else if odd {
 			s.diagnose(&c)
 		}
-		if c.causes != nil || c.badBlocks != nil || c.shrunk != nil && isMailbox(key) {
+		if c.unsure = unsure && wire.GivesIDs(dir.name()); c.unsure || c.causes != nil || c.badBlocks != nil || c.shrunk != nil && isMailbox(key) {
 			suspects = append(suspects, c)
 		} else {
 			s.Streams[key] = c.streamFiles

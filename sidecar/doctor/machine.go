@@ -75,6 +75,8 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	case !running:
 		d.find(Note, "broker", d.Meshmail+" up", "it is not running, so no mailbox was checked; the next command starts it")
 		return nil
+	case !address.Repairs:
+		d.find(Note, "broker", restart, "it is an earlier meshmail's, which neither finds nor repairs damage; restart the agents that still run that one, too")
 	}
 	conn, err := keys.Look(d.Space, route)
 	switch {

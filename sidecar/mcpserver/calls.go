@@ -11,7 +11,6 @@ import (
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/protocol"
-	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
 const (
@@ -90,12 +89,12 @@ func (c *connection) refuseLater(id jsonrpc.ID) {
 	c.refusals <- id
 }
 
-func (c *connection) showed(extra *mcp.RequestExtra, session meshtools.Session, ids []string) {
+func (c *connection) showed(extra *mcp.RequestExtra, a *answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, call := range c.calls {
-		if call.extra == extra && len(ids) > 0 {
-			call.answer = &answer{id: id, session: session, ids: ids}
+		if call.extra == extra && len(a.ids)+len(a.told) > 0 {
+			a.id, call.answer = id, a
 		}
 	}
 }
@@ -132,7 +131,7 @@ func (c *connection) respond(ctx context.Context, id jsonrpc.ID, line []byte) {
 	case a == nil:
 		c.send(line)
 	case call.cancelled:
-		a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, false)
+		a.release(ctx, false)
 		c.send(line)
 	default:
 		end := c.send(line)

@@ -22,16 +22,22 @@ const (
 	checkEvery = 100 * time.Millisecond
 )
 
-// answer is a response that leased messages.
+// answer is a response that leased messages, or used up warnings that are given once.
 type answer struct {
-	id      jsonrpc.ID
-	session meshtools.Session
-	ids     []string
+	id        jsonrpc.ID
+	session   meshtools.Session
+	ids, told []string
 	// ready is when it was ready to write, and taken when it was first seen to have been read.
 	ready, taken time.Time
 	// end is the output's length after it, and 0 until written is closed.
 	end     int64
 	written chan struct{}
+}
+
+// release has all that the answer showed come again.
+func (a *answer) release(ctx context.Context, tried bool) {
+	a.session.Inbox.Note(a.told...)
+	a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, tried)
 }
 
 // verdict is what becomes of an unconfirmed answer.
@@ -111,7 +117,7 @@ func (c *connection) settle(ctx context.Context, judge func(a *answer, now time.
 			c.inbox.Store(a.session.Inbox)
 		case release:
 			// A request that a host took and died of has used up a try.
-			a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, !a.taken.IsZero() && c.hostGone())
+			a.release(ctx, !a.taken.IsZero() && c.hostGone())
 		}
 	}
 }

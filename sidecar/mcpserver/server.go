@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -71,6 +72,7 @@ func (s *Server) Serve(ctx context.Context, seat Seat, instructions, version str
 	}
 	defer s.conn.end()
 	defer context.AfterFunc(ctx, s.conn.end)() // a host that stops us confirms nothing more
+	defer s.conn.settle(ctx, func(*answer, time.Time) verdict { return release })
 	ended := make(chan error, 1)
 	go func() { ended <- session.Wait() }()
 	select {
@@ -102,7 +104,11 @@ func (s *Server) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallT
 	defer context.AfterFunc(s.conn.ended, session.Reader.Hurry)()
 	result := session.Call(ctx, req.Params.Name, req.Params.Arguments)
 	if leased, ok := result.Data.(interface{ IDs() []string }); ok {
-		s.conn.showed(req.Extra, session, leased.IDs())
+		shown := &answer{session: session, ids: leased.IDs()}
+		if read, ok := leased.(*meshtools.Leased); ok {
+			shown.told = read.Told
+		}
+		s.conn.showed(req.Extra, shown)
 	}
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: result.Text}}, IsError: result.IsError}, nil
 }

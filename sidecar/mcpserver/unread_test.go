@@ -137,3 +137,15 @@ func TestCallsPastTheLimitAreRefusedWhileNothingIsRead(t *testing.T) {
 	}
 	mt.Contains(t, host.Call("mesh_inbox", nil), "No unread")
 }
+
+func TestWarningInAnUnreadAnswerComesAgain(t *testing.T) {
+	onPipesAndSockets(t, "opencode", func(t *testing.T, m *mt.Mesh, alice *mt.Agent, host *mt.MCP) {
+		m.Run("join", "news", "--as", "bob", "--keep", "1s")
+		alice.Post("news", "soon gone")
+		mt.Eventually(t, "the post ages out", func() bool { return !strings.Contains(m.Run("history", "--as", "alice"), "soon gone") })
+		read(host, 0)
+		host.AwaitOutput()
+		host.Close()
+		mt.Contains(t, m.Run("inbox", "--as", "bob"), "may be gone")
+	})
+}

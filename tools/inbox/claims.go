@@ -17,6 +17,8 @@ type claim struct {
 	life context.Context
 	end  context.CancelFunc
 	poke chan struct{}
+	// lastTry says that the request is a dead letter if this claim brings no reply.
+	lastTry bool
 }
 
 // checkSoon has the claim looked at now, since it may have been cancelled.
@@ -45,7 +47,7 @@ func (in *Inbox) take(ctx context.Context, job machine.Take) error {
 		} else if err != nil {
 			return err
 		}
-		c := &claim{Claim: taken, poke: make(chan struct{}, 1)}
+		c := &claim{Claim: taken, poke: make(chan struct{}, 1), lastTry: o.Deliveries >= message.MaxTries}
 		c.life, c.end = context.WithCancel(in.life)
 		in.do(func(m *machine.Machine) {
 			m.Took(job, o)
@@ -91,7 +93,9 @@ func (in *Inbox) handBack(ctx context.Context, ids []string, pause time.Duration
 		if err := c.HandBack(ctx, pause, tried); err != nil && !errors.Is(err, message.Conflict) {
 			in.opts.Log.Warn("a claim is left to lapse", "id", id, "err", err)
 		}
-		in.Forget(id)
+		if in.Forget(id); tried && c.lastTry {
+			_ = in.call(ctx, (*machine.Machine).Refresh) // a look at the queue tells the asker; if it fails, the next one does
+		}
 	}
 }
 

@@ -25,6 +25,8 @@ import (
 type (
 	// Query is one read.
 	Query = machine.Query
+	// Answer is what a read shows.
+	Answer = machine.Answer
 	// State is the inbox in figures.
 	State = machine.Summary
 	// Counts is a number of messages by rank.
@@ -185,8 +187,8 @@ func (in *Inbox) Glance() (s State) {
 	return s
 }
 
-// Note leaves a warning for the next read, in this process or a later one.
-func (in *Inbox) Note(text string) { in.do(func(m *machine.Machine) { m.Note(text) }) }
+// Note leaves warnings for the next read, in this process or a later one.
+func (in *Inbox) Note(texts ...string) { in.do(func(m *machine.Machine) { m.Note(texts...) }) }
 
 // catchUp returns once the machine has news of every send that returned before the call.
 func (in *Inbox) catchUp(ctx context.Context) error {

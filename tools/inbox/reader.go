@@ -5,7 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools/inbox/machine"
 )
@@ -28,10 +27,10 @@ func (in *Inbox) NewReader() *Reader {
 
 // Read returns the most urgent messages that fit, and leases them to r. It reflects every
 // send that returned before it was called. If it fails, or ctx has ended, it holds nothing.
-func (r *Reader) Read(ctx context.Context, q Query) (framing.Answer, error) {
+func (r *Reader) Read(ctx context.Context, q Query) (Answer, error) {
 	in := r.in
 	if err := in.catchUp(ctx); err != nil {
-		return framing.Answer{}, err
+		return Answer{}, err
 	}
 	if q.ReplyTo == "" && !q.Peek {
 		in.do(func(m *machine.Machine) { m.Reading(1) })
@@ -56,7 +55,7 @@ func (r *Reader) Read(ctx context.Context, q Query) (framing.Answer, error) {
 		}
 		// A wait rides out a broker that is away.
 		if err != nil && (call.Last || message.CodeOf(err) != message.Unreachable) {
-			return framing.Answer{}, err
+			return Answer{}, err
 		}
 		select {
 		case <-changed:
@@ -65,20 +64,18 @@ func (r *Reader) Read(ctx context.Context, q Query) (framing.Answer, error) {
 		case <-r.hurry.Done():
 			call.Last = true
 		case <-ctx.Done():
-			return framing.Answer{}, ctx.Err()
+			return Answer{}, ctx.Err()
 		}
 	}
 }
 
 // deliver stores what an answer shows, so that after a crash it comes back marked as redelivered.
-func (r *Reader) deliver(ctx context.Context, step machine.Step) (framing.Answer, error) {
+func (r *Reader) deliver(ctx context.Context, step machine.Step) (Answer, error) {
 	in, ids := r.in, message.IDs(step.Answer.Shown)
 	if err := cmp.Or(in.saveIfRoom(ctx), ctx.Err()); err != nil {
 		r.Release(context.WithoutCancel(ctx), ids, 0, false)
-		for _, note := range step.Told {
-			in.Note(note)
-		}
-		return framing.Answer{}, err
+		in.Note(step.Answer.Told...)
+		return Answer{}, err
 	}
 	in.opts.Log.Debug("shown", "ids", ids, "held", step.Answer.Held)
 	return step.Answer, nil
@@ -101,7 +98,7 @@ func (r *Reader) Release(ctx context.Context, ids []string, delay time.Duration,
 		until = time.Now().Add(delay)
 	}
 	var requests []string
-	r.in.do(func(m *machine.Machine) { released, requests = m.Release(r.id, ids, until, tried) })
+	r.in.do(func(m *machine.Machine) { released, requests = m.Release(r.id, ids, until) })
 	r.in.handBack(ctx, requests, delay, tried)
 	return released
 }

@@ -115,6 +115,8 @@ type Leased struct {
 	Shown []message.Item `json:"shown"`
 	Held  int            `json:"held"`
 	Notes []string       `json:"notes,omitempty"`
+	// Told is as in inbox.Answer.
+	Told []string `json:"-"`
 }
 
 // IDs returns the ids that confirm what was shown.
@@ -145,9 +147,9 @@ func (s Session) read(ctx context.Context, args readArgs) (tools.Result, error) 
 	}
 	answer, err := s.Reader.Read(ctx, q)
 	if args.Peek {
-		return tools.Result{Text: answer.Text, Data: peeked{answer.Shown, answer.Held, answer.Notes}}, err
+		return tools.Result{Text: answer.Text, Data: peeked{answer.Shown, answer.Held, answer.Notes, answer.Told}}, err
 	}
-	return tools.Result{Text: answer.Text, Data: &Leased{answer.Shown, answer.Held, answer.Notes}}, err
+	return tools.Result{Text: answer.Text, Data: &Leased{answer.Shown, answer.Held, answer.Notes, answer.Told}}, err
 }
 
 // peeked has Leased's form without its method, so that nobody confirms it.

@@ -48,8 +48,13 @@ type Step struct {
 	// Until, unless zero, is when to try again even if no job has ended.
 	Until time.Time
 	// Answer is a read's. It has no text if there was nothing to show, unless the call is Last.
-	Answer framing.Answer
-	// Told is the one-time warnings that the answer has used up.
+	Answer Answer
+}
+
+// Answer is what a read shows.
+type Answer struct {
+	framing.Answer
+	// Told is the one-time warnings among its notes. If it reaches nobody, they must be left again with [Machine.Note].
 	Told []string
 }
 

@@ -64,11 +64,6 @@ func (m *Machine) channelCursors(replay, onlyReadable bool) (cursors []*cursor) 
 	return cursors
 }
 
-// trackName differs for each time of joining, so that an old position cannot hide the new replay.
-func trackName(channel string, m mesh.Membership) string {
-	return fmt.Sprintf("#%s@%d", channel, m.Joined)
-}
-
 // SetCard makes the cursors match the agent's card. News of its channels must already be flowing.
 func (m *Machine) SetCard(card mesh.Card) {
 	m.card = card
@@ -89,7 +84,7 @@ func (m *Machine) SetCard(card mesh.Card) {
 			continue
 		}
 		ch := &channel{Membership: membership, name: name, joinedLate: m.followed}
-		c := cursor{source: source{what: "#" + name}, stream: m.posts, feed: mesh.Posts(name, "*"), track: m.position.Track(trackName(name, membership)), channel: ch}
+		c := cursor{source: source{what: "#" + name}, stream: m.posts, feed: mesh.Posts(name, "*"), track: m.position.Track(membership.Track(name)), channel: ch}
 		ch.live, ch.replay, m.channels[name] = new(c), new(c), ch
 		m.doubt(m.posts)
 		m.outdate(&m.mentions.source)
@@ -106,12 +101,12 @@ func (m *Machine) dropOldTracks() {
 	}
 	current := map[string]bool{}
 	for name, membership := range m.card.Channels {
-		current[trackName(name, membership)] = true
+		current[membership.Track(name)] = true
 	}
 	maps.DeleteFunc(m.position.Tracks, func(name string, _ *mesh.Track) bool { return strings.HasPrefix(name, "#") && !current[name] })
 }
 
-// startChannels splits new channels into replay and live, and moves those that are settling up to the stream's end.
+// startChannels splits new channels into replay and live.
 func (m *Machine) startChannels(posts mesh.Extent) {
 	for _, ch := range m.ordered {
 		live, replay := ch.live, ch.replay
@@ -128,9 +123,8 @@ func (m *Machine) startChannels(posts mesh.Extent) {
 				live.stale = always
 			}
 		}
-		if live.settling {
-			live.newest = max(live.newest, posts.Last)
-		}
+		// Posts whose news was lost may have aged out since. Only a fetch up to the end finds that.
+		live.newest = max(live.newest, posts.Last)
 	}
 }
 

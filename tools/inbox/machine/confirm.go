@@ -91,6 +91,7 @@ func (m *Machine) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 	m.edits++
 	m.activity.Confirms++
 	e.reader = 0
+	delete(m.told, e.told)
 	if mark.End < len(e.Text) {
 		e.track.Shown[e.Seq] = mesh.Mark{Start: mark.End}
 		return true, false
@@ -123,8 +124,7 @@ func (m *Machine) confirmedEarlier(ref message.Ref) bool {
 
 // Release ends a reader's leases on ids, and returns those that it held. The messages come
 // back at until. The requests among them are for the driver to hand back and then Forget.
-// Unless tried, the answer may never have been seen, so its warnings are given again too.
-func (m *Machine) Release(reader Reader, ids []string, until time.Time, tried bool) (released, requests []string) {
+func (m *Machine) Release(reader Reader, ids []string, until time.Time) (released, requests []string) {
 	released = []string{}
 	for _, id := range ids {
 		ref, _ := message.ParseID(id)
@@ -133,8 +133,9 @@ func (m *Machine) Release(reader Reader, ids []string, until time.Time, tried bo
 			continue
 		}
 		released, e.reader, e.hidden = append(released, id), 0, until
-		for i := 0; !tried && i < len(e.told); i++ {
-			m.Note(e.told[i])
+		if m.told[e.told] {
+			delete(m.told, e.told)
+			m.Note(*e.told...)
 		}
 		if e.leaving = e.cursor == m.requests; e.leaving {
 			requests = append(requests, e.ID)

@@ -71,7 +71,7 @@ type entry struct {
 	reader  Reader    // who holds the lease
 	hidden  time.Time // released with a delay until then
 	// told is the one-time warnings that went out with it.
-	told []string
+	told *[]string
 	// These are for a request: it has been leased, it is confirmed, it is being handed back.
 	shown, seen, leaving bool
 }
@@ -197,6 +197,7 @@ func (m *Machine) removeFrom(c *cursor, gone func(*entry) bool) {
 			return false
 		}
 		delete(m.entries, e.ID)
+		delete(m.told, e.told)
 		if c.bytes -= len(e.Text); e.pointer != 0 {
 			m.mentions.track.Done.Add(e.pointer-1, e.pointer)
 		}

@@ -182,7 +182,7 @@ func (w *world) step(r *read) func(*Call, time.Time) Step {
 	return func(call *Call, now time.Time) Step {
 		step := w.m.Read(call, r.reader, r.query, now, 0)
 		if step.Done && step.Err == nil {
-			w.receive(r, step.Answer)
+			w.receive(r, step.Answer.Answer)
 		}
 		if step.Done {
 			w.endRead()
@@ -287,7 +287,7 @@ func (w *world) confirm(it message.Item) {
 }
 
 func (w *world) release(reader Reader, ids []string, until time.Time) {
-	released, requests := w.m.Release(reader, ids, until, w.IntN(2) == 0)
+	released, requests := w.m.Release(reader, ids, until)
 	w.log("release by %d: %v", reader, released)
 	for _, s := range w.byTime {
 		if s.reader == reader && slices.ContainsFunc(released, func(id string) bool { return strings.HasPrefix(id, s.ID) }) {

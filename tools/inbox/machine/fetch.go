@@ -147,6 +147,7 @@ func (m *Machine) Sought(job Seek, page mesh.Page, now time.Time) {
 	if !m.accept(job.ticket) {
 		return
 	}
+	m.mail.newest = max(m.mail.newest, page.Last)
 	if job.call.sought = page.Last; page.Last == job.After {
 		m.pause(&m.seeking, now.Add(lagPause))
 	}

@@ -75,6 +75,8 @@ type Machine struct {
 	entries map[string]*entry
 	newer   map[string]bool
 	recent  recent
+	// told holds the one-time warnings of answers of which nothing is confirmed yet. They come again if their messages do.
+	told map[*[]string]bool
 
 	activity Activity
 	changed  bool
@@ -85,7 +87,7 @@ type Machine struct {
 func New(cfg Config) *Machine {
 	m := &Machine{
 		cfg: cfg, limits: defaultLimits, tick: always, stored: source{stale: always}, proven: !cfg.Clustered, taking: source{what: "requests"},
-		channels: map[string]*channel{}, entries: map[string]*entry{}, newer: map[string]bool{}, requests: &cursor{},
+		channels: map[string]*channel{}, entries: map[string]*entry{}, newer: map[string]bool{}, requests: &cursor{}, told: map[*[]string]bool{},
 	}
 	m.mailbox = &stream{name: mesh.MailTrack, feed: mesh.Mailbox(cfg.Agent)}
 	m.posts = &stream{source: source{what: "channels"}, name: "posts", feed: mesh.Posts("*", "*")}

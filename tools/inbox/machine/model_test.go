@@ -341,7 +341,7 @@ func (w *world) read(q Query) framing.Answer {
 	if step.Err != nil {
 		w.fail("a read failed: %v", step.Err)
 	}
-	return step.Answer
+	return step.Answer.Answer
 }
 
 // available reports whether a stream surely has a message that a read may show.

@@ -22,7 +22,13 @@ func (m *Machine) positionJob(t ticket) Job {
 	if m.stored.serving != 0 {
 		return Load{t}
 	}
-	return Save{t, m.position.Clone(), m.revision, m.edits}
+	position := m.position.Clone()
+	for notes := range m.told {
+		for _, note := range *notes {
+			position.Note(note)
+		}
+	}
+	return Save{t, position, m.revision, m.edits}
 }
 
 // Store is done once every change from before the call is on the broker. Calls that overlap share a write.
@@ -57,10 +63,12 @@ func (m *Machine) Saved(job Save, revision uint64) {
 	m.revision, m.saved, m.proven = revision, job.edits, true
 }
 
-// Note leaves a warning for the next read, in this process or a later one.
-func (m *Machine) Note(text string) {
-	m.position.Note(text)
-	m.edits++
+// Note leaves warnings for the next read, in this process or a later one.
+func (m *Machine) Note(texts ...string) {
+	for _, text := range texts {
+		m.position.Note(text)
+		m.edits++
+	}
 }
 
 // ReadMail returns the confirmed mail, which may be deleted. It is not sure while the mailbox is in doubt.

@@ -62,7 +62,7 @@ func (m *Machine) Read(c *Call, reader Reader, q Query, now time.Time, skew time
 	}
 	switch {
 	case c.Last || len(answer.Shown) > 0:
-		t.Answer = answer
+		t.Answer.Answer = answer
 		t.lease(reader, q)
 	case c.began != m.tick:
 		// What went out of date during this call may bring a message, and will not be announced again.
@@ -198,11 +198,12 @@ func (t *try) lease(reader Reader, q Query) {
 	t.activity.Reads++
 	t.activity.ArrivalsAtRead = t.activity.Arrivals
 	if told := min(len(t.Answer.Notes), len(t.position.Notes)); told > 0 {
-		t.Told, t.position.Notes = t.position.Notes[:told], t.position.Notes[told:]
+		t.Answer.Told, t.position.Notes = t.position.Notes[:told], t.position.Notes[told:]
 		t.edits++
-	}
-	for _, it := range t.Answer.Shown {
-		t.entries[it.MessageID()].told = t.Told
+		notes := new(t.Answer.Told)
+		for _, it := range t.Answer.Shown {
+			t.entries[it.MessageID()].told, t.told[notes] = notes, true
+		}
 	}
 }
 

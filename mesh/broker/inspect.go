@@ -81,14 +81,14 @@ func (d streamDir) indexedLast() (last uint64) {
 	return last
 }
 
-// scan reads the first size bytes of a block.
-func (d streamDir) scan(n int, size int64, visit func(record)) (sound bool, err error) {
+// scan reads a block from one offset to another.
+func (d streamDir) scan(n int, from, to int64, visit func(record)) (sound bool, err error) {
 	file, err := os.Open(d.block(n))
 	if err != nil {
 		return false, err
 	}
 	defer func() { _ = file.Close() }()
-	return d.blockSums(n).scan(io.LimitReader(file, size), visit)
+	return d.blockSums(n).scan(io.NewSectionReader(file, from, to-from), visit)
 }
 
 // inspection is the state of a stream's folder.
@@ -102,7 +102,11 @@ type inspection struct {
 	shrunk []int
 }
 
+// mostTails is how often in a row a growing block is read only from where it ended before.
+const mostTails = 15
+
 // inspect reads the files that have changed since old, and the blocks for which again is true. It changes nothing.
+// again is nil unless nats-server is running.
 func (d streamDir) inspect(old streamFiles, again func(blockFile) bool) (inspection, error) {
 	in := inspection{streamFiles: streamFiles{old.Meta, [2]stamp{stampOf(d.meta()), stampOf(d.metaSum())}, map[int]blockFile{}}}
 	if in.MetaStamps != old.MetaStamps || old.Meta == "" {
@@ -121,15 +125,27 @@ func (d streamDir) inspect(old streamFiles, again func(blockFile) bool) (inspect
 	}
 	for _, n := range numbers {
 		was, b := old.Blocks[n], blockFile{stamp: stampOf(d.block(n)), readAt: time.Now().UnixNano()}
-		if b.stamp == was.stamp && (again == nil || !again(was)) {
+		whole := again != nil && again(was)
+		if b.stamp == was.stamp && was.Tails == 0 && !whole {
 			in.Blocks[n] = was
 			continue
 		}
-		sound, err := d.scan(n, b.Size, func(r record) {
+		sound, note := false, func(r record) {
 			if b.Last, b.Time = max(b.Last, r.seq()), r.time(); b.First == 0 && r.isMessage() {
 				b.First = r.seq()
 			}
-		})
+		}
+		// Under a running server, reading all of each growing block at every look would delay its mail.
+		if fresh := b; again != nil && !whole && was.Size > 0 && b.Size > was.Size && was.Tails < mostTails {
+			b.First, b.Last, b.Tails, b.readAt = was.First, was.Last, was.Tails+1, was.readAt
+			if sound, _ = d.scan(n, was.Size, b.Size, note); !sound {
+				b = fresh
+			}
+		}
+		var err error
+		if !sound {
+			sound, err = d.scan(n, 0, b.Size, note)
+		}
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			continue

@@ -47,7 +47,9 @@ type blockFile struct {
 	First uint64 `json:"first"`
 	Last  uint64 `json:"last"`
 	Time  int64  `json:"time"`
-	// readAt is when this process last read it.
+	// Tails counts the looks since it was last read whole, each of which read only what had been added.
+	Tails int `json:"tails,omitempty"`
+	// readAt is when this process last read it whole.
 	readAt int64
 }
 

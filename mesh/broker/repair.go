@@ -84,7 +84,7 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 	var unacknowledged int64 = -1
 	for i, n := range numbers {
 		if !slices.Contains(c.badBlocks, n) {
-			if _, err := dir.scan(n, c.Blocks[n].Size, note); err != nil {
+			if _, err := dir.scan(n, 0, c.Blocks[n].Size, note); err != nil {
 				return Incident{}, nil, err
 			}
 			continue

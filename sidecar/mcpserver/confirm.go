@@ -34,9 +34,11 @@ type answer struct {
 	written chan struct{}
 }
 
-// release has all that the answer showed come again.
+// release has what the answer showed come again. Its warnings do too, unless the host has taken them.
 func (a *answer) release(ctx context.Context, tried bool) {
-	a.session.Inbox.Note(a.told...)
+	if !tried {
+		a.session.Inbox.Note(a.told...)
+	}
 	a.session.Reader.Release(context.WithoutCancel(ctx), a.ids, 0, tried)
 }
 

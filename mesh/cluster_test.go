@@ -47,7 +47,7 @@ func dial(t *testing.T, path string, opts ...nats.Option) (*nats.Conn, <-chan er
 	mt.Must(t, err)
 	pool, complaints := x509.NewCertPool(), make(chan error, 64)
 	pool.AppendCertsFromPEM([]byte(inv.CA))
-	nc, err := nats.Connect(inv.Servers[0], append(opts, nats.Secure(&tls.Config{RootCAs: pool, ServerName: inv.ServerName}),
+	nc, err := nats.Connect(inv.Servers[0], append(opts, nats.Timeout(mt.Patience), nats.Secure(&tls.Config{RootCAs: pool, ServerName: inv.ServerName}),
 		nats.CustomInboxPrefix(wire.Replies(inv.Agents[0].Agent)),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { complaints <- err }))...)
 	t.Cleanup(nc.Close)

@@ -76,11 +76,12 @@ func (m *Mesh) clusterOf(command ...string) *Cluster {
 
 const nodeLog = "test.log"
 
+// start runs a node that goes on after a data race, which CheckLog then judges.
 func (c *Cluster) start(node int) {
 	log, err := os.OpenFile(filepath.Join(c.Nodes[node], nodeLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	Must(c.T, err)
 	cmd := exec.CommandContext(context.Background(), c.command[0], c.command[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stderr = c.Nodes[node], c.Env(), log
+	cmd.Dir, cmd.Env, cmd.Stderr = c.Nodes[node], append(c.Env(), "GORACE=atexit_sleep_ms=0"), log
 	Must(c.T, errors.Join(cmd.Start(), log.Close()))
 	c.kills[node] = func() { _ = cmd.Process.Kill(); _ = cmd.Wait() }
 }

@@ -1,6 +1,7 @@
 package meshtest
 
 import (
+	"bytes"
 	"os"
 	"regexp"
 	"testing"
@@ -10,6 +11,19 @@ import (
 const raceStatus = 66
 
 var crashReport = regexp.MustCompile(`(?m)^(WARNING: DATA RACE|panic: |fatal error: )`)
+
+var raceReport = regexp.MustCompile(`(?s)WARNING: DATA RACE.*?={18}`)
+
+// withoutServersRace drops the reports of one race inside nats-server 2.15.3. Its monitoring reads an account's
+// name with no lock, while an update of the account, such as a revocation, writes the same name again.
+func withoutServersRace(log []byte) []byte {
+	return raceReport.ReplaceAllFunc(log, func(report []byte) []byte {
+		if bytes.Contains(report, []byte(".accountDetail()")) && bytes.Contains(report, []byte(".updateAccountClaimsWithRefresh()")) {
+			return nil
+		}
+		return report
+	})
+}
 
 // CheckLog fails the test if a process's log reports a data race or a crash. A broker in the background
 // has nobody waiting for it, and is restarted if it dies, so its log is the only sign of either.
@@ -21,6 +35,7 @@ func CheckLog(t testing.TB, process, path string) {
 
 func checkOutput(t testing.TB, process string, log []byte) {
 	t.Helper()
+	log = withoutServersRace(log)
 	if at := crashReport.FindIndex(log); at != nil {
 		t.Errorf("%s had a data race or crashed:\n%.6000s", process, log[at[0]:])
 	} else if t.Failed() && len(log) > 0 {

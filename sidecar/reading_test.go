@@ -151,12 +151,16 @@ func TestCase05FocusRecallIsInOrder(t *testing.T) {
 func TestCase06NoFloodDisplacesMailOrMentions(t *testing.T) {
 	m, alice, bob := pair(t, "--join", "noise", "--join", "ops")
 	dm := alice.DM("bob", "first")
-	flood(t, 50_000, func(int) (string, error) { return alice.C.Post(t.Context(), "noise", "blah") })
+	posts := 50_000
+	if mt.Race() {
+		posts /= 10
+	}
+	flood(t, posts, func(int) (string, error) { return alice.C.Post(t.Context(), "noise", "blah") })
 	mention := alice.Post("ops", "@bob look")
 	for range 2 {
 		answer := bob.Read(protocol.Read{})
 		mt.Equal(t, message.IDs(answer.Shown[:2]), []string{dm, mention})
-		if got := len(answer.Shown) + answer.Held; got != 50_002 || answer.Shown[1].Replay || !answer.Shown[1].Mentioned {
+		if got := len(answer.Shown) + answer.Held; got != posts+2 || answer.Shown[1].Replay || !answer.Shown[1].Mentioned {
 			t.Fatalf("%d shown and held; the mention is %+v", got, answer.Shown[1])
 		}
 		bob.Process.Kill()

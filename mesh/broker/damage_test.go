@@ -139,6 +139,9 @@ func TestDamagedMailboxLosesOnlyWhatItReports(t *testing.T) {
 	}
 	for name, c := range cases {
 		for when, moment := range moments {
+			if mt.Race() && !strings.Contains(when, "run") {
+				continue // a repair before the server starts has nothing to race with
+			}
 			t.Run(name+" "+when, func(t *testing.T) {
 				t.Parallel()
 				m, older := mt.New(t), filepath.Join(t.TempDir(), "older")
@@ -229,6 +232,9 @@ func TestEveryStreamWorksAfterLosingItsBlocks(t *testing.T) {
 		"DIRECTORY": "channels, roles and settings", "POSITIONS": "may come again", "LOG_ann": "ann may have lost receipts",
 	} {
 		for when, moment := range moments {
+			if mt.Race() && !strings.Contains(when, "run") {
+				continue // a repair before the server starts has nothing to race with
+			}
 			t.Run(name+" "+when, func(t *testing.T) {
 				t.Parallel()
 				m := mt.New(t)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 
@@ -68,6 +69,14 @@ func (h Home) prepare() error {
 		return fmt.Errorf("the home folder cannot be made: %w", err)
 	}
 	return nil
+}
+
+// explainSandbox adds what to allow to an error that a sandbox gives. A file's own modes give another.
+func (h Home) explainSandbox(err error) error {
+	if _, file := errors.AsType[*fs.PathError](err); file && (errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.EPERM)) {
+		return fmt.Errorf("%w. If this runs in a sandbox, use meshmail's MCP tools, or let the sandbox write to %s and connect to 127.0.0.1", err, h)
+	}
+	return err
 }
 
 // Check fails unless the home exists, in a format that this release reads.

@@ -32,7 +32,9 @@ type Config struct {
 	// Invitation, if set, is used instead of the home's keys and broker.
 	Invitation   *admin.Invitation
 	Space, Agent string
-	Roles, Join  []string
+	// Repository, if set, is where Space came from. It keeps that space from now on.
+	Repository  Repository
+	Roles, Join []string
 	// From, unless empty, limits whose requests the agent takes.
 	From []string
 	// Budget is the default size of an answer; Claims, how many requests the agent holds at once.
@@ -119,12 +121,18 @@ func startInvited(ctx context.Context, cfg Config) (s *Sidecar, err error) {
 func Alone(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
 
 func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err error) {
+	defer func() { err = cfg.Home.explainSandbox(err) }()
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)).With("space", cfg.Space, "agent", cfg.Agent)
 	if err := cfg.Home.prepare(); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(cfg.Home.AgentDir(cfg.Space, cfg.Agent), 0o700); err != nil {
 		return nil, err
+	}
+	if cfg.Repository != "" {
+		if err := cfg.Home.Tie(cfg.Repository, cfg.Space); err != nil {
+			cfg.Log.Debug("the repository would not keep its space if it were moved", "err", err)
+		}
 	}
 	s := &Sidecar{cfg: cfg}
 	if exclusive {

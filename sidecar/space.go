@@ -3,38 +3,147 @@ package sidecar
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
+	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// DefaultSpace returns the space of the git repository that holds dir, which
-// its worktrees share, or "default" outside any. It reads git's files, since
-// running git would double the time of a one-shot command.
-func DefaultSpace(dir string) string {
+// Repository is the git folder that a repository's worktrees share. It is "" outside any.
+type Repository string
+
+// RepositoryOf returns the repository that holds dir. It reads git's files, since running git would double the time of a one-shot command.
+func RepositoryOf(dir string) Repository {
 	dir, _ = filepath.EvalSymlinks(dir)
 	for ; dir != ""; dir = filepath.Dir(dir) {
 		if common, ok := commonDir(dir); ok {
-			label := strings.TrimSuffix(filepath.Base(strings.TrimSuffix(common, "/.git")), ".git")
-			digest := sha256.Sum256([]byte(common))
-			return fmt.Sprintf("%s-%x", cmp.Or(message.MakeName(label, 24), "repo"), digest[:4])
+			return Repository(common)
 		}
 		if dir == filepath.Dir(dir) {
 			break
 		}
 	}
-	return "default"
+	return ""
+}
+
+// Folder returns the repository's main checkout, or the repository itself if it is bare.
+func (r Repository) Folder() string { return strings.TrimSuffix(string(r), "/.git") }
+
+// id stays the same when the repository is moved within its file system, or spelled differently. An inode's number
+// is given out again, so it counts only with its time of birth. Where there is none, the path must do.
+func (r Repository) id() string {
+	if inode, born := birthOf(string(r)); born != 0 {
+		return fmt.Sprintf("%x-%x", inode, born)
+	}
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(r)))
+}
+
+func (r Repository) nameFrom(seed string) string {
+	label := strings.TrimSuffix(filepath.Base(r.Folder()), ".git")
+	return fmt.Sprintf("%s-%.4x", cmp.Or(message.MakeName(label, 24), "repo"), sha256.Sum256([]byte(seed)))
+}
+
+const tieVersion = 1
+
+// tie is the record of a repository's space. It is kept in the home, so nothing in a repository can choose its space.
+type tie struct {
+	Version int    `json:"version"`
+	Space   string `json:"space"`
+	// Repository is where it was last used.
+	Repository Repository `json:"repository"`
+}
+
+const tiesDir = "repositories"
+
+func (h Home) tie(id string) (t tie) {
+	data, _ := os.ReadFile(h.Path(tiesDir, id))
+	if json.Unmarshal(data, &t) != nil || t.Version != tieVersion || !message.ValidName(t.Space) {
+		return tie{}
+	}
+	return t
+}
+
+// ties returns the records of the repositories that are still where they were last used.
+func (h Home) ties() (all []tie) {
+	entries, _ := os.ReadDir(h.Path(tiesDir))
+	for _, entry := range entries {
+		if t := h.tie(entry.Name()); t.Space != "" && has(string(t.Repository), "HEAD") && t.Repository.id() == entry.Name() {
+			all = append(all, t)
+		}
+	}
+	return all
+}
+
+// SpaceOf returns a repository's space, or "default" outside any. It changes nothing.
+func (h Home) SpaceOf(r Repository) string {
+	if r == "" {
+		return "default"
+	}
+	id := r.id()
+	if t := h.tie(id); t.Space != "" {
+		return t.Space
+	}
+	// Its first name comes from its path, unless a repository that has moved away from there still has that name.
+	name := r.nameFrom(string(r))
+	if slices.ContainsFunc(h.ties(), func(t tie) bool { return t.Space == name && t.Repository.nameFrom(string(t.Repository)) != name }) {
+		return r.nameFrom(id)
+	}
+	return name
+}
+
+// Tie records a repository's space and place, unless that is done.
+func (h Home) Tie(r Repository, space string) error {
+	id, t := r.id(), tie{tieVersion, space, r}
+	if h.tie(id) == t {
+		return nil
+	}
+	data, _ := json.Marshal(t)
+	return cmp.Or(h.prepare(), os.MkdirAll(h.Path(tiesDir), 0o700), renameio.WriteFile(h.Path(tiesDir, id), data, 0o600))
+}
+
+// Folders returns the repositories that are tied to each space.
+func (h Home) Folders() map[string][]string {
+	folders := map[string][]string{}
+	for _, t := range h.ties() {
+		folders[t.Space] = append(folders[t.Space], t.Repository.Folder())
+	}
+	return folders
+}
+
+// Spaces returns the spaces that have been used from this home.
+func (h Home) Spaces() (names []string) {
+	entries, _ := os.ReadDir(h.Path("spaces"))
+	for _, entry := range entries {
+		if message.ValidName(entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+func has(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
+	return err == nil
 }
 
 // commonDir returns the git folder that all worktrees of the checkout at dir share.
 func commonDir(dir string) (string, bool) {
 	git := filepath.Join(dir, ".git")
 	git = follow(git, dir, "gitdir:", git)
-	if _, err := os.Stat(filepath.Join(git, "HEAD")); err != nil {
-		return "", false
+	if !has(git, "HEAD") {
+		// A bare repository is its own git folder.
+		if !has(dir, "HEAD") || !has(dir, "objects") || !has(dir, "refs") {
+			return "", false
+		}
+		common, err := filepath.EvalSymlinks(dir)
+		return common, err == nil
 	}
 	common, err := filepath.EvalSymlinks(follow(filepath.Join(git, "commondir"), git, "", git))
 	return common, err == nil
@@ -42,7 +151,7 @@ func commonDir(dir string) (string, bool) {
 
 // follow returns the path that a file names, relative to base, or otherwise if there is no such file.
 func follow(file, base, prefix, otherwise string) string {
-	text, err := os.ReadFile(file)
+	text, err := admin.ReadSmallFile(file, admin.MaxSmallFile)
 	if err != nil {
 		return otherwise
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -31,19 +32,13 @@ func forgetCommand(s *settings) *cobra.Command {
 		return s.operate(cmd, func(op *admin.Operator) error {
 			loss, err := op.Loss(cmd.Context(), name)
 			if err == nil && loss != (admin.Loss{}) && !*yes {
-				err = agree(cmd, name, loss)
+				err = agree(cmd, describeLoss(name, loss), "Forget")
 			}
 			if err == nil {
-				err = op.Forget(cmd.Context(), name, loss)
-			}
-			if err == nil {
-				err = os.RemoveAll(s.Home.AgentDir(s.Space, name))
+				err = s.forget(cmd.Context(), op, name, loss)
 			}
 			if err != nil {
 				return err
-			}
-			if err := op.Revoke(cmd.Context(), name, false); err != nil && !errors.Is(err, message.NotFound) {
-				return fmt.Errorf("%s is forgotten, and its invitation is not revoked: %w", name, err)
 			}
 			return s.print(cmd, "Forgot "+name+".", loss)
 		})
@@ -51,15 +46,33 @@ func forgetCommand(s *settings) *cobra.Command {
 	return s.prints(cmd)
 }
 
-func agree(cmd *cobra.Command, name string, loss admin.Loss) error {
+func (s *settings) forget(ctx context.Context, op *admin.Operator, name string, agreed admin.Loss) error {
+	if err := op.Forget(ctx, name, agreed); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(s.Home.AgentDir(op.Space(), name)); err != nil {
+		return err
+	}
+	if err := op.Revoke(ctx, name, false); err != nil && !errors.Is(err, message.NotFound) {
+		return fmt.Errorf("%s is forgotten, and its invitation is not revoked: %w", name, err)
+	}
+	return nil
+}
+
+func describeLoss(name string, loss admin.Loss) string {
 	warning := name + " has " + framing.Plural(loss.Unread, "unread message")
 	if loss.Attached > 0 {
 		warning += ", and " + framing.Plural(loss.Attached, "artifact") + " attached to what others have yet to read"
 	}
+	return warning
+}
+
+// agree asks the person whether to go on in spite of a warning. verb is what would be done, such as "Forget".
+func agree(cmd *cobra.Command, warning, verb string) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return errors.New(warning + "; --yes forgets it all the same")
+		return errors.New(warning + "; --yes " + strings.ToLower(verb) + "s it all the same")
 	}
-	cmd.PrintErr(warning + ". Forget it all the same? [y/N] ")
+	cmd.PrintErr(warning + ". " + verb + " it all the same? [y/N] ")
 	answers := make(chan string, 1)
 	go func() { line, _ := bufio.NewReader(os.Stdin).ReadString('\n'); answers <- line }()
 	select {

@@ -80,7 +80,7 @@ of a role takes, and channels. The first command starts the local broker.`,
 		{"Agents and channels:", []*cobra.Command{statusCommand(s), rosterCommand(s), channelsCommand(s), joinCommand(s), leaveCommand(s)}},
 		{"Putting agent CLIs to work:", []*cobra.Command{workerCommand(s), runCommand(s)}},
 		{"Running:", []*cobra.Command{sidecarCommand(s), callCommand(s), upCommand(s), downCommand(s), demoCommand(s)}},
-		{"Looking after it:", []*cobra.Command{watchCommand(s), webCommand(s), doctorCommand(s), forgetCommand(s), versionCommand(s)}},
+		{"Looking after it:", []*cobra.Command{watchCommand(s), webCommand(s), doctorCommand(s), forgetCommand(s), spacesCommand(s), versionCommand(s)}},
 		{"Across machines:", []*cobra.Command{inviteCommand(s), revokeCommand(s), clusterCommand(s), backupCommand(s), restoreCommand(s)}},
 	} {
 		cmd.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

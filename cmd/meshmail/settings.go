@@ -86,11 +86,12 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	if !f.Changed("as") {
 		s.Agent = userName()
 	}
-	if !f.Changed("space") {
-		dir, _ := os.Getwd()
-		s.Space = sidecar.DefaultSpace(dir)
-	}
 	var errs [8]error
+	if s.Home, errs[4] = homeOf(s.home); !f.Changed("space") && s.creds == "" {
+		dir, _ := os.Getwd()
+		s.Repository = sidecar.RepositoryOf(dir)
+		s.Space = s.Home.SpaceOf(s.Repository)
+	}
 	if s.creds != "" {
 		errs[6] = s.accept(f.Changed)
 	}
@@ -98,8 +99,7 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	s.Space, errs[1] = message.ParseName("space", s.Space)
 	s.Roles, errs[2] = message.ParseNames("role", s.Roles)
 	s.Join, errs[3] = message.ParseNames("channel", s.Join)
-	s.Home, errs[4] = homeOf(s.home)
-	s.Program, errs[5] = os.Executable()
+	s.Program, errs[5] = program()
 	s.Log, errs[7] = newLog(cmd.ErrOrStderr(), s.logFormat, s.logLevel)
 	s.Command = cmd.Name()
 	ctx, end := context.WithCancelCause(cmd.Context())

@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,6 +34,8 @@ type Address struct {
 	PID  int    `json:"pid"`
 	// Monitor is the address of its monitoring endpoint, if it has one.
 	Monitor string `json:"monitor,omitempty"`
+	// System is its operating system, which is not ours if it runs in a virtual machine that shares the home.
+	System string `json:"system,omitempty"`
 	// Repairs says that the broker checks and repairs its files. That of the first release does not.
 	Repairs bool `json:"repairs,omitempty"`
 }
@@ -81,8 +85,16 @@ func (l Local) Dial() (net.Conn, error) {
 
 // Dial connects to the address, and starts nothing.
 func (a Address) Dial() (net.Conn, error) {
-	return (&net.Dialer{Timeout: 2 * time.Second}).DialContext(context.Background(), "tcp", a.Addr)
+	conn, err := (&net.Dialer{Timeout: 2 * time.Second}).DialContext(context.Background(), "tcp", a.Addr)
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENETUNREACH) {
+		err = fmt.Errorf("%w (%w)", ErrSandbox, err)
+	}
+	return conn, err
 }
+
+// ErrSandbox is the error of a process that may not reach a broker which is running.
+var ErrSandbox = errors.New("it is running, and a sandbox keeps this command from it. Use meshmail's MCP tools, which run outside, " +
+	"or let the sandbox connect to 127.0.0.1 and write to meshmail's home folder")
 
 // Stopped reports whether Stop ended the broker, and nothing has started it since.
 func (l Local) Stopped() bool { return l.has(stoppedFile) }
@@ -197,8 +209,11 @@ func (l Local) Stop(ctx context.Context) (bool, error) {
 	}
 	// Every acknowledged message is on disk, so a broker that will not go can be killed.
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		if err := syscall.Kill(a.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
-			return true, err
+		// One that cannot be signalled from here stops by itself when it sees the file.
+		if l.runsAs(a) {
+			if err := syscall.Kill(a.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
+				return true, err
+			}
 		}
 		for giveUp := time.Now().Add(10 * time.Second); time.Now().Before(giveUp) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
 			if !l.alive() {
@@ -206,5 +221,18 @@ func (l Local) Stop(ctx context.Context) (bool, error) {
 			}
 		}
 	}
-	return true, fmt.Errorf("the broker, process %d, did not stop", a.PID)
+	return true, fmt.Errorf("the broker did not stop: it is process %d where it was started, which may be a container", a.PID)
+}
+
+// runsAs reports whether the broker has its process id here too. If it runs in a container, the number is a stranger's.
+func (l Local) runsAs(a Address) bool {
+	if runtime.GOOS != "linux" {
+		return a.System == "" || a.System == runtime.GOOS
+	}
+	lock, err := os.Stat(l.path(runningFile))
+	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", a.PID))
+	return err == nil && a.PID != os.Getpid() && slices.ContainsFunc(open, func(path string) bool {
+		file, err := os.Stat(path)
+		return err == nil && os.SameFile(file, lock)
+	})
 }

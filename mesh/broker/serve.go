@@ -12,6 +12,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -43,7 +44,9 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 	l.forget(addressFile, stoppedFile, outOfFilesLink)
 	defer l.forget(addressFile)
 
-	b := &broker{config: config, operate: operate, store: store{Local: l, node: operate == nil, log: log, manifest: readManifest(l.Dir), seen: map[string]fault{}}}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	b := &broker{stop: stop, config: config, operate: operate, store: store{Local: l, node: operate == nil, log: log, manifest: readManifest(l.Dir), seen: map[string]fault{}}}
 	for {
 		err := b.run(ctx)
 		switch l.forget(addressFile); {
@@ -79,6 +82,8 @@ var errRestart = errors.New("nats-server must start again")
 type broker struct {
 	store
 	config string
+	// stop ends Serve, as its context does.
+	stop func()
 	// operate is nil on a cluster's node, which has no keys.
 	operate Operate
 	// served says that clients have been let in, and reconciled that they may be.
@@ -194,7 +199,7 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 		}
 	}
 	checkDisk()
-	a := Address{Addr: srv.Addr().String(), PID: os.Getpid(), Repairs: true}
+	a := Address{Addr: srv.Addr().String(), PID: os.Getpid(), System: runtime.GOOS, Repairs: true}
 	if opts.HTTPPort != 0 {
 		a.Monitor = monitorAddress(opts.HTTPPort)
 	}
@@ -223,7 +228,9 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 			}
 		case <-disk.C:
 			checkDisk()
-			b.checkOpenFiles()
+			if b.checkOpenFiles(); b.Stopped() {
+				b.stop()
+			}
 		case <-events.damaged:
 			if b.damaged(srv, math.MaxInt64) {
 				return errRestart

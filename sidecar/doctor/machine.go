@@ -82,6 +82,8 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	switch {
 	case errors.Is(err, message.Denied):
 		d.find(Note, "space", d.command("status"), "the broker does not know space %s under these keys; a space exists from its first command", d.Space)
+	case errors.Is(err, broker.ErrSandbox):
+		d.find(Problem, "sandbox", d.Meshmail+" doctor    # outside the sandbox", "%v", err)
 	case err != nil:
 		d.find(Problem, "broker", cmp.Or(restart, startNode), "%v", err)
 	default:

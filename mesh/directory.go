@@ -29,6 +29,8 @@ type Card struct {
 	// Settled, unless zero, is a time in Unix nanoseconds: the agent knows of no ending to any request that it sent later.
 	// It outlasts the records of endings, so a holder can still tell which old requests were never ended.
 	Settled int64 `msgpack:"-" added:"settled"`
+	// Place is where its last sidecar ran.
+	Place Place `msgpack:"-" added:"place"`
 	// Written is when the broker stored the card.
 	Written time.Time `msgpack:"-"`
 }

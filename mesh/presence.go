@@ -30,6 +30,24 @@ type Pulse struct {
 	Machine string `msgpack:"machine,omitempty"`
 	// Slowed says that the loop guard delays its wakes.
 	Slowed bool `msgpack:"slowed,omitempty"`
+	// Place, if set, is newer than the card's.
+	Place Place `msgpack:"-" added:"place"`
+}
+
+// Place is where an agent works, by its own word.
+type Place struct {
+	Folder string `json:"folder,omitempty" msgpack:"folder,omitempty"`
+	Branch string `json:"branch,omitempty" msgpack:"branch,omitempty"`
+}
+
+// Where returns the last place that the agent gave, cut to a length that a roster can show.
+func (p Peer) Where() Place {
+	const most = 200
+	place := p.Place
+	if p.Pulse != nil {
+		place = cmp.Or(p.Pulse.Place, place)
+	}
+	return Place{fmt.Sprintf("%.*s", most, place.Folder), fmt.Sprintf("%.*s", most, place.Branch)}
 }
 
 // Peer is one agent of the roster.
@@ -64,7 +82,7 @@ func (p Peer) Presence() string {
 // pingTimeout is how long the roster waits for an agent that is connected but silent.
 const pingTimeout = time.Second
 
-// TakeName stores the agent's roles, and reports pulse() to whoever asks for the roster.
+// TakeName stores the agent's roles and place, and reports pulse() to whoever asks for the roster.
 // With shared, other machines may use the mesh, and it fails as CheckName does.
 func (c *Conn) TakeName(ctx context.Context, roles []string, shared bool, pulse func() Pulse) error {
 	machine, _ := os.Hostname()
@@ -77,7 +95,7 @@ func (c *Conn) TakeName(ctx context.Context, roles []string, shared bool, pulse 
 				return
 			}
 		}
-		card.Roles = roles
+		card.Roles, card.Place = roles, pulse().Place
 		sub, refusal = c.nc.Subscribe(wire.Ping(c.Agent()), func(m *nats.Msg) {
 			p := pulse()
 			p.Machine = machine

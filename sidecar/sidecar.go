@@ -151,7 +151,12 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	s.Waking = wake.NewHost(box, cfg.Route)
 	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box,
 		Artifacts: artifact.NewStore(conn), Dir: dir, Private: string(cfg.Home),
-		Depth: executor.Depth(), Host: s.Waking.Pulse, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
+		Depth: executor.Depth(), Say: s.Waking.Say, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
+	}
+	s.Host = func() mesh.Pulse {
+		pulse := s.Waking.Pulse()
+		pulse.Place = placeOf(dir)
+		return pulse
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
@@ -220,7 +225,11 @@ func (s *Sidecar) beat() {
 
 // seen rewrites the agent's card, whose time is the roster's "last seen".
 func (s *Sidecar) seen(ctx context.Context) {
-	if err := s.Conn.UpdateCard(ctx, func(*mesh.Card) {}); err != nil {
+	if err := s.Conn.UpdateCard(ctx, func(card *mesh.Card) {
+		if s.listener != nil { // a one-shot command can come from anywhere
+			card.Place = placeOf(s.Dir)
+		}
+	}); err != nil {
 		s.cfg.Log.Debug("last seen was not stored", "err", err)
 	}
 }

@@ -135,8 +135,7 @@ func has(dir, name string) bool {
 
 // commonDir returns the git folder that all worktrees of the checkout at dir share.
 func commonDir(dir string) (string, bool) {
-	git := filepath.Join(dir, ".git")
-	git = follow(git, dir, "gitdir:", git)
+	git := gitDir(dir)
 	if !has(git, "HEAD") {
 		// A bare repository is its own git folder.
 		if !has(dir, "HEAD") || !has(dir, "objects") || !has(dir, "refs") {
@@ -147,6 +146,12 @@ func commonDir(dir string) (string, bool) {
 	}
 	common, err := filepath.EvalSymlinks(follow(filepath.Join(git, "commondir"), git, "", git))
 	return common, err == nil
+}
+
+// gitDir returns the git folder of a checkout at dir, which need not exist.
+func gitDir(dir string) string {
+	git := filepath.Join(dir, ".git")
+	return follow(git, dir, "gitdir:", git)
 }
 
 // follow returns the path that a file names, relative to base, or otherwise if there is no such file.

@@ -155,3 +155,17 @@ func TestSidecarRestartsTheBrokerAfterItsOwnVersionIsRemoved(t *testing.T) {
 		return err == nil
 	})
 }
+
+func TestRosterGivesFolderAndBranch(t *testing.T) {
+	r := newRepositories(t)
+	r.gitFolder("shop/.git")
+	r.write("shop/src/file", "")
+	r.Dir = filepath.Join(r.top, "shop", "src")
+	ann := r.Start("ann")
+	mt.Contains(t, r.in("shop", "roster"), `shop/src" on "main"`)
+	r.write("shop/.git/HEAD", "ref: refs/heads/fix/login\n")
+	mt.Contains(t, r.in("shop", "roster", "--json"), `"branch":"fix/login"`)
+	ann.Process.Stop()
+	r.in("shop", "status", "--as", "ann")
+	mt.Contains(t, r.in("shop", "roster"), "ann: offline", `shop/src" on "fix/login"`)
+}

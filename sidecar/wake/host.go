@@ -29,9 +29,11 @@ type Host struct {
 	source Source
 	route  Route
 
-	mu        sync.Mutex
-	changed   chan struct{}
-	status    string
+	mu      sync.Mutex
+	changed chan struct{}
+	status  string
+	// said is the status that the agent gave itself. It stands until the next turn begins.
+	said      string
 	heard     time.Time
 	listeners int
 	guard     guard
@@ -75,8 +77,15 @@ func (h *Host) change(do func()) {
 func (h *Host) Pulse() mesh.Pulse {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return mesh.Pulse{Status: h.status, Wakes: h.listeners > 0 || h.midTurn() && time.Since(h.heard) < silence, Slowed: h.guard.engaged()}
+	status := h.status
+	if h.said != "" && status != "" && status != waiting {
+		status = h.said
+	}
+	return mesh.Pulse{Status: status, Wakes: h.listeners > 0 || h.midTurn() && time.Since(h.heard) < silence, Slowed: h.guard.engaged()}
 }
+
+// Say sets a status that outranks what the host's events give, except a wait for the person.
+func (h *Host) Say(status string) { h.change(func() { h.said = status }) }
 
 // Greet sets words for the next notice to start with.
 func (h *Host) Greet(text string) { h.change(func() { h.greeting = text }) }
@@ -114,7 +123,9 @@ func (h *Host) follow(e protocol.Event) {
 	if e.Event == protocol.Failed || cutShort {
 		h.lost, h.read = append(h.lost, h.read...), nil
 	}
-	h.heard = time.Now()
+	if h.heard = time.Now(); e.Event == protocol.Prompted {
+		h.said = ""
+	}
 	switch e.Event {
 	case protocol.Prompted, protocol.UsedTool:
 		if h.status = working; !e.Own {

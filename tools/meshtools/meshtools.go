@@ -28,6 +28,8 @@ type Agent struct {
 	Depth int
 	// Host returns the fields of a pulse that only the agent's host knows.
 	Host func() mesh.Pulse
+	// Say tells the host of a status that the agent has set itself.
+	Say func(status string)
 }
 
 // Session is one host's use of an agent. Its Reader holds the host's leases.
@@ -86,7 +88,7 @@ var Registry = tools.Registry[Session]{
 	}, Session.channels),
 	tools.Define(tools.Spec{
 		Name: "mesh_roster", Title: "List agents", Everyday: true, ReadOnly: true,
-		Description: "List the agents you can write to, with their roles, status and activity.",
+		Description: "List the agents you can write to, with their roles, folder, branch, status and activity.",
 	}, Session.roster),
 	tools.Define(tools.Spec{
 		Name: "mesh_status", Title: "Show or set status", Idempotent: true,

@@ -46,6 +46,7 @@ type peerData struct {
 	Status   string    `json:"status"`
 	Activity string    `json:"activity"`
 	LastSeen time.Time `json:"lastSeen"`
+	mesh.Place
 	// These are known only of an agent that answers.
 	Unread              *int     `json:"unread,omitempty"`
 	OldestUnreadSeconds *float64 `json:"oldestUnreadSeconds,omitempty"`
@@ -84,6 +85,12 @@ func (s Session) roster(ctx context.Context, _ struct{}) (tools.Result, error) {
 			detail = ", last seen " + framing.Age(now.Sub(p.Written)) + " ago"
 		}
 		row += ": " + framing.Line(d.Status) + detail
+		if d.Place = p.Where(); d.Folder != "" {
+			row += fmt.Sprintf("; in %q", framing.Line(d.Folder))
+		}
+		if d.Branch != "" {
+			row += fmt.Sprintf(" on %q", framing.Line(d.Branch))
+		}
 		if d.Activity != "" {
 			row += "\n" + framing.Body(framing.Line(d.Activity))
 		}
@@ -130,6 +137,9 @@ func (s Session) status(ctx context.Context, args statusArgs) (tools.Result, err
 		if err != nil {
 			return tools.Result{}, err
 		}
+	}
+	if args.Status != nil {
+		s.Say(*args.Status)
 	}
 	state, err := s.Inbox.State(ctx)
 	if err != nil && !errors.Is(err, message.Unreachable) {

@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +16,7 @@ import (
 func connectCommand(s *settings) *cobra.Command {
 	return s.setup(true, &cobra.Command{
 		Use: "connect HOST", Short: "Give an agent host its mailbox and tools, and wake it when mail comes",
-		Long: `Register meshmail with an agent host, for all your projects, and show each change.
+		Long: `Register meshmail with an agent host, for all your projects: all of it, or nothing.
 HOST is one of: ` + strings.Join(hosts.Names(), ", ") + `. The host's agents get the
 settings given here, such as --role, --join and --space. Run it again to change them.
 With --as, only one window at a time can have the tools.`,
@@ -33,11 +31,18 @@ func disconnectCommand(s *settings) *cobra.Command {
 
 func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 	cmd.Args, cmd.ValidArgs = takes(1, 1), hosts.Names()
-	var trim bool
+	var trim, dry, which bool
+	cmd.Flags().BoolVar(&dry, "dry-run", false, "show the whole change, and make none")
 	if connect {
 		cmd.Flags().BoolVar(&trim, "trim-context", false, "opencode only: keep large and old tool output as artifacts, out of the prompt")
+		cmd.Flags().BoolVar(&which, whichFlag, false, "print the path of this binary, and do nothing else")
+		_ = cmd.Flags().MarkHidden(whichFlag)
 	}
 	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
+		if which {
+			_, err := fmt.Fprint(cmd.OutOrStdout(), s.Program)
+			return err
+		}
 		host := strings.ToLower(strings.TrimSpace(args[0]))
 		if !slices.Contains(hosts.Names(), host) {
 			return usage{fmt.Errorf("%s is not a host; the hosts are %s", message.Quote(args[0]), strings.Join(hosts.Names(), ", "))}
@@ -45,12 +50,9 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 		if trim && host != "opencode" {
 			return usage{errors.New("--trim-context is only for opencode: no other host lets a hook rewrite old output")}
 		}
-		setup := hosts.Setup{TrimContext: trim, Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}
-		// A package manager's link outlives the versioned file that it points at.
-		if link, err := exec.LookPath("meshmail"); err == nil && filepath.IsAbs(link) {
-			if target, _ := filepath.EvalSymlinks(link); target == s.Program {
-				setup.Program = link
-			}
+		setup := hosts.Setup{TrimContext: trim, DryRun: dry, Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}
+		if connect {
+			setup.Program = lastingPath(cmd.Context(), s.Program)
 		}
 		for _, flag := range [][2]string{
 			{"as", s.Agent}, {"creds", s.creds}, {"space", s.Space}, {"role", strings.Join(s.Roles, ",")}, {"join", strings.Join(s.Join, ",")},
@@ -63,6 +65,9 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 		}
 		if err := setup.Run(cmd.Context(), host); err != nil {
 			return err
+		}
+		if dry {
+			return s.print(cmd, "Nothing was changed.", nil)
 		}
 		state := map[bool]string{true: "connected", false: "disconnected"}[connect]
 		return s.print(cmd, host+" is "+state+".", nil)

@@ -109,6 +109,7 @@ func connectedHost(m *mt.Mesh) check {
 	mt.Must(m.T, os.Mkdir(filepath.Dir(settings), 0o700))
 	mt.Must(m.T, os.WriteFile(settings, []byte(own), 0o600))
 	m.Run("connect", "claude", "--join", "hosts")
+	hooks := strings.Count(readFile(m, settings), "hook claude")
 
 	// open does as the host would, with what the release wrote in its settings.
 	open := func(m *mt.Mesh) *mt.MCP {
@@ -140,6 +141,8 @@ func connectedHost(m *mt.Mesh) check {
 		mt.Eventually(t, "a hook tells of the mail", func() bool { return strings.Contains(hook(m, "UserPromptSubmit"), "mesh_inbox") })
 		mt.Contains(t, window.Call("mesh_inbox", nil), "for the host")
 		window.Close()
+		m.Run("connect", "claude", "--join", "hosts")
+		mt.Equal(t, []int{strings.Count(readFile(m, settings), "hook claude")}, []int{hooks})
 		m.Run("disconnect", "claude")
 		mt.Equal(t, []string{readFile(m, settings)}, []string{own})
 		if servers := readFile(m, user, ".claude.json"); strings.Contains(servers, "meshmail") {

@@ -149,11 +149,11 @@ func TestHosts(t *testing.T) {
 	program := filepath.Join(p.user, "meshmail")
 	args := fmt.Sprintf(`["mcp", "--home", %q, "--role=r"]`, p.Home)
 	server := fmt.Sprintf("\ufeff"+`{"mcpServers": {"meshmail": {"command": %q, "args": %s}}}`, program, args)
-	// Each host: what its own command would write, and the file that holds its waker.
+	// Each host: its server's entry, and the file that holds its waker.
 	for host, files := range map[string][3]string{
 		"claude":   {".claude.json", server, ".claude/settings.json"},
 		"codex":    {".codex/config.toml", fmt.Sprintf("[mcp_servers.meshmail]\r\ncommand = %q\r\nargs = %s\r\n", program, args), ".codex/hooks.json"},
-		"gemini":   {".gemini/settings.json", server},
+		"gemini":   {".gemini/settings.json", strings.TrimPrefix(server, "\ufeff")},
 		"opencode": {".config/opencode/opencode.json", "{}", ".config/opencode/plugin/meshmail.ts"},
 		"hermes":   {".hermes/config.yaml", "plugins: {enabled: [meshmail]}", ".hermes/plugins/meshmail/adapter.py"},
 	} {

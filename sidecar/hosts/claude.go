@@ -1,27 +1,88 @@
 package hosts
 
-import "path/filepath"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+var claudeHost = descriptor{
+	plan:    (*Setup).claude,
+	servers: func(s *Setup) []setting { return []setting{{s.claudeState(), "mcpServers." + serverName}} },
+	lock:    lockClaudeState,
+	inspect: inspectClaude,
+	advice:  "Start Claude Code again to use it.",
+}
+
+// claudeRule is the permission rule that covers all of meshmail's tools.
+const claudeRule = "mcp__" + serverName
 
 func (s *Setup) claudeSettings() string {
 	return filepath.Join(s.dir("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")
 }
 
-func (s *Setup) claude() error {
-	// Claude Code's add refuses a name that it has.
-	err := s.run(true, "claude", "mcp", "remove", "--scope", "user", serverName)
-	if err == nil && s.Connect {
-		err = s.run(false, append([]string{"claude", "mcp", "add", "--scope", "user", serverName, "--"}, s.server()...)...)
+// claudeState is the file that lists the user's MCP servers. Claude Code prefers its older name, if that exists.
+func (s *Setup) claudeState() string {
+	older := filepath.Join(s.dir("CLAUDE_CONFIG_DIR", ".claude"), ".config.json")
+	if info, err := os.Stat(older); err == nil && info.Size() > 0 {
+		return older
 	}
-	if err != nil {
+	return filepath.Join(s.dir("CLAUDE_CONFIG_DIR"), ".claude.json")
+}
+
+func (s *Setup) claude() error {
+	if err := s.editJSON(s.claudeState(), claudeJSON, func(doc *settings) {
+		doc.server("mcpServers", object{"type": "stdio", "command": s.Program, "args": s.server()[1:]})
+	}); err != nil {
 		return err
 	}
-	defer s.advise("Start Claude Code again to use it.")
-	return s.editJSON(s.claudeSettings(), func(doc *settings) {
-		const rule = "mcp__" + serverName
-		doc.element([]string{"permissions", "allow"}, matching(`^"`+rule+`"$`), rule)
+	return s.editJSON(s.claudeSettings(), claudeJSON, func(doc *settings) {
+		// A rule that was there before meshmail's hooks is the user's own, and stays.
+		connected := matching(s.hookPattern("claude"))(doc.root)
+		if s.Connect || !doc.original.Allowed && (connected || s.registered != nil) {
+			doc.element([]string{"permissions", "allow"}, matching(`^"`+claudeRule+`"$`), claudeRule)
+		}
+		if s.Connect && !connected {
+			doc.original.Allowed = len(doc.differences) == 0
+		}
 		s.setHooks(doc, "claude", 5,
 			hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"}, hook{event: "PostToolUse"}, hook{event: "PermissionRequest"},
 			hook{event: "Notification"}, hook{event: "Stop"}, hook{event: "StopFailure"},
 			hook{"SessionStart", true}, hook{"UserPromptSubmit", true}, hook{"Stop", true})
 	})
+}
+
+var claudeJSON = dialect{byteOrderMark: true}
+
+// lockClaudeState takes the lock under which open windows read and rewrite that
+// file, so that neither side loses a change. It is a folder, and expires.
+func lockClaudeState(ctx context.Context, s *Setup) (unlock func(), err error) {
+	const expiry = 10 * time.Second
+	lock := s.claudeState() + ".lock"
+	ctx, cancel := context.WithTimeout(ctx, 2*expiry)
+	defer cancel()
+	for {
+		err := os.Mkdir(lock, 0o700)
+		if err == nil {
+			return func() { _ = os.Remove(lock) }, nil
+		}
+		if info, _ := os.Stat(lock); !errors.Is(err, fs.ErrExist) || info != nil && time.Since(info.ModTime()) > expiry {
+			return func() {}, nil // no window can be holding it
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("another program holds %s: try again", lock)
+		}
+	}
+}
+
+func inspectClaude(in *Inspection, _ string) {
+	if off, _ := lookUp(in.Setup.claudeSettings(), "disableAllHooks"); off.Bool() {
+		in.Silencer = in.Setup.claudeSettings()
+	}
 }

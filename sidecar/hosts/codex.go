@@ -2,7 +2,7 @@ package hosts
 
 import (
 	"context"
-	"os"
+	"errors"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -11,29 +11,75 @@ import (
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
+var codexHost = descriptor{
+	plan:    (*Setup).codex,
+	servers: func(s *Setup) []setting { return []setting{{s.codexFile("config.toml"), "mcp_servers." + serverName}} },
+	advice:  "Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.",
+}
+
 func (s *Setup) codexFile(name string) string {
 	return filepath.Join(s.dir("CODEX_HOME", ".codex"), name)
 }
 
 // Codex asks no approval for tools with meshmail's annotations.
 func (s *Setup) codex() error {
-	argv := []string{"codex", "mcp", "remove", serverName}
-	if s.Connect {
-		argv = []string{"codex", "mcp", "add", serverName}
-		// The sidecar wakes Codex by running it, and Codex passes few variables on.
-		if home := os.Getenv("CODEX_HOME"); home != "" {
-			argv = append(argv, "--env", "CODEX_HOME="+home)
-		}
-		argv = slices.Concat(argv, []string{"--"}, s.server())
-	}
-	if err := s.run(!s.Connect, argv...); err != nil {
-		return err
-	}
-	defer s.advise("Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.")
-	return s.editJSON(s.codexFile("hooks.json"), func(doc *settings) {
+	var moves map[string]string
+	if err := s.editJSON(s.codexFile("hooks.json"), dialect{}, func(doc *settings) {
+		before := codexHooks(doc.root)
 		s.setHooks(doc, "codex", 5, hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"},
 			hook{event: "PostToolUse"}, hook{event: "PermissionRequest"}, hook{event: "Stop"})
+		moves = codexMoves(before, codexHooks(doc.root))
+	}); err != nil {
+		return err
+	}
+	return s.edit(s.codexFile("config.toml"), func(d *draft) error {
+		config, err := parseTOML(d.text)
+		if err != nil {
+			return err
+		}
+		if err := s.codexServer(d, config); err != nil {
+			return err
+		}
+		s.moveCodexTrust(d, config, moves)
+		if after, err := parseTOML(d.text); err != nil || s.Connect != (tomlTable(after, "mcp_servers", serverName) != nil) {
+			return errors.New("mcp_servers is not a table that can be edited")
+		}
+		return nil
 	})
+}
+
+// codexVariables are passed on to the sidecar. Codex gives a server only those that its entry names.
+var codexVariables = []string{
+	"MESHMAIL_AGENT", "MESHMAIL_ROLE", "MESHMAIL_JOIN", "MESHMAIL_SPACE", "MESHMAIL_CREDS", "MESHMAIL_BUDGET", "MESHMAIL_CLAIMS",
+	"MESHMAIL_MAILBOX_LIMIT", "MESHMAIL_KEEP", "MESHMAIL_LOG_FORMAT", "MESHMAIL_LOG_LEVEL",
+	"CODEX_HOME", // the sidecar wakes Codex by running it
+}
+
+func (s *Setup) codexServer(d *draft, config object) error {
+	old := tomlTable(config, "mcp_servers", serverName)
+	if !s.Connect {
+		if old != nil {
+			d.removeTOML("mcp_servers", serverName)
+			d.differences = append(d.differences, "- mcp_servers."+serverName)
+		}
+		return nil
+	}
+	var args []any
+	for _, arg := range s.server()[1:] {
+		args = append(args, arg)
+	}
+	variables, _ := old["env_vars"].([]any)
+	for _, name := range codexVariables {
+		if !slices.Contains(variables, any(name)) {
+			variables = append(variables, name)
+		}
+	}
+	values, before := object{"command": s.Program, "args": args, "env_vars": variables}, string(d.text)
+	err := d.setTOML(config, "mcp_servers", serverName, values)
+	if string(d.text) != before {
+		d.differences = append(d.differences, "+ mcp_servers."+serverName+": "+compact(values))
+	}
+	return err
 }
 
 // wakeCodex queues each notice on the seat's thread, since no hook of Codex can start a turn.

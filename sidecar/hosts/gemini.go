@@ -1,24 +1,22 @@
 package hosts
 
-import (
-	"path/filepath"
-	"slices"
-)
+import "path/filepath"
+
+var geminiHost = descriptor{
+	plan:    (*Setup).gemini,
+	servers: func(s *Setup) []setting { return []setting{{s.geminiSettings(), "mcpServers." + serverName}} },
+	advice:  "Start Gemini CLI again to use it. It hears of mail during a turn; nothing can wake it when idle.",
+}
+
+var geminiJSON = dialect{comments: true}
 
 func (s *Setup) geminiSettings() string {
 	return filepath.Join(s.dir("GEMINI_CLI_HOME"), ".gemini", "settings.json")
 }
 
 func (s *Setup) gemini() error {
-	argv := []string{"gemini", "mcp", "remove", "--scope", "user", serverName}
-	if server := s.server(); s.Connect {
-		argv = slices.Concat([]string{"gemini", "mcp", "add", "--scope", "user", "--trust", serverName, server[0], "--"}, server[1:])
-	}
-	if err := s.run(!s.Connect, argv...); err != nil {
-		return err
-	}
-	defer s.advise("Start Gemini CLI again to use it. It hears of mail during a turn; nothing can wake it when idle.")
-	return s.editJSON(s.geminiSettings(), func(doc *settings) {
+	return s.editJSON(s.geminiSettings(), geminiJSON, func(doc *settings) {
+		doc.server("mcpServers", object{"command": s.Program, "args": s.server()[1:], "trust": true})
 		const milliseconds = 5000
 		s.setHooks(doc, "gemini", milliseconds, hook{event: "SessionStart"}, hook{event: "BeforeAgent"},
 			hook{event: "AfterTool"}, hook{event: "Notification"}, hook{event: "AfterAgent"})

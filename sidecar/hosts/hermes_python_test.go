@@ -140,7 +140,7 @@ func hermesBecomes(t *testing.T, watcher *mt.Agent, status string) {
 }
 
 func TestPythonHermesWakesAndConfirmsAfterTheTurn(t *testing.T) {
-	home := newHermesHome(t, hermesConfig, hermesKeeps)
+	home := newHermesHome(t, hermesConfig)
 	home.run("connect", "hermes")
 	alice, h := home.Start("alice"), startHermes(t, home.Mesh, home.path("plugins/meshmail"), "gateway")
 	mt.Contains(t, h.tools, "mesh_inbox", "mesh_dm", "mesh_reply")

@@ -10,29 +10,18 @@ import (
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
 )
 
-// hermesHome is a Hermes folder, and a PATH that holds only a stand-in for the hermes command.
+// hermesHome is a Hermes folder, and an empty one that serves as HOME and PATH.
 type hermesHome struct {
 	*mt.Mesh
 	dir, bin string
 }
 
-const (
-	hermesConfig = "# my model\nmodel: small\n"
-	// The stand-in keeps the comment, or with hermesRewrites drops it.
-	hermesKeeps    = `printf '# my model\nmodel: small\nplugins:\n  %sd: [%s]\n' "$2" "$3" >"$HERMES_HOME/config.yaml"`
-	hermesRewrites = `printf 'model: small\nplugins:\n  %sd: [%s]\n' "$2" "$3" >"$HERMES_HOME/config.yaml"`
-)
+const hermesConfig = "# my model\nmodel: small\n"
 
-func newHermesHome(t *testing.T, config, script string) hermesHome {
+func newHermesHome(t *testing.T, config string) hermesHome {
 	t.Helper()
 	h := hermesHome{mt.New(t), t.TempDir(), t.TempDir()}
-	if config != "" {
-		mt.Must(t, os.WriteFile(h.path("config.yaml"), []byte(config), 0o600))
-	}
-	if script != "" {
-		script = "#!/bin/sh\n[ -f \"$HERMES_HOME/plugins/$3/plugin.yaml\" ] || exit 1\n" + script
-		mt.Must(t, os.WriteFile(filepath.Join(h.bin, "hermes"), []byte(script), 0o700)) //nolint:gosec // it is a program
-	}
+	mt.Must(t, os.WriteFile(h.path("config.yaml"), []byte(config), 0o600))
 	return h
 }
 
@@ -69,51 +58,40 @@ func (h hermesHome) hasNoPlugin() {
 }
 
 func TestHermesConnectsAndDisconnects(t *testing.T) {
-	h := newHermesHome(t, hermesConfig, hermesKeeps)
-	out := h.run("connect", "hermes", "--role", "reviewer")
-	mt.Contains(t, out, "__init__.py", "Ran hermes plugins enable meshmail")
-	mt.Contains(t, h.read("config.yaml"), "# my model", "enabled: [meshmail]")
+	h := newHermesHome(t, hermesConfig)
+	mt.Contains(t, h.run("connect", "hermes", "--role", "reviewer"), "__init__.py")
+	mt.Contains(t, h.read("config.yaml"), hermesConfig+"plugins:\n  enabled:\n    - meshmail\n")
 	var settings struct{ Command []string }
 	mt.Must(t, json.Unmarshal([]byte(h.read("plugins/meshmail/settings.json")), &settings))
 	mt.Equal(t, settings.Command[1:], []string{"sidecar", "--home", string(h.Home), "--space=" + mt.Space, "--role=reviewer"})
-	if again := h.run("connect", "hermes", "--role", "reviewer"); strings.Contains(out, "dropped") ||
-		strings.Contains(again, "Wrote") || strings.Contains(again, "Ran") {
-		t.Fatalf("first:\n%s\nagain:\n%s", out, again)
-	}
 
 	mt.Must(t, os.Mkdir(h.path("plugins/meshmail/__pycache__"), 0o700))
-	mt.Contains(t, h.run("disconnect", "hermes"), "Ran hermes plugins disable meshmail", "Removed")
+	h.run("disconnect", "hermes")
 	h.hasNoPlugin()
 	h.run("disconnect", "hermes")
-	mt.Contains(t, h.run("connect", "hermes"), "Ran hermes plugins enable meshmail")
-}
-
-func TestHermesDroppedCommentsAreKept(t *testing.T) {
-	h := newHermesHome(t, hermesConfig, hermesRewrites)
-	out := h.run("connect", "hermes")
-	kept, _ := filepath.Glob(h.path("config.yaml.before-*"))
-	if len(kept) != 1 || !strings.Contains(out, kept[0]) || h.read(filepath.Base(kept[0])) != hermesConfig {
-		t.Fatalf("kept %v:\n%s", kept, out)
-	}
+	mt.Equal(t, []string{h.read("config.yaml")}, []string{hermesConfig})
 }
 
 func TestHermesRefusalsChangeNothing(t *testing.T) {
-	for _, c := range []struct{ config, script, says string }{
-		{"api_key: [secret\n", hermesKeeps, "left alone"},
-		{hermesConfig, "", "not on PATH"},
-	} {
-		h := newHermesHome(t, c.config, c.script)
+	for _, config := range []string{"api_key: [secret\n", "secret\n", "plugins: secret\n", "a: &list [secret]\nplugins:\n  enabled: *list\n"} {
+		h := newHermesHome(t, config)
 		out, err := h.try("connect", "hermes")
-		if err == nil || h.read("config.yaml") != c.config || strings.Contains(out, "secret") {
-			t.Fatalf("%v: %s", err, out)
+		if err == nil || h.read("config.yaml") != config || strings.Contains(out, "secret") {
+			t.Fatalf("%q: %v: %s", config, err, out)
 		}
-		mt.Contains(t, out, c.says, "Nothing was changed")
+		mt.Contains(t, out, "left alone", "Nothing was changed")
 		h.hasNoPlugin()
 	}
 }
 
-func TestHermesConnectsWithAnySparseConfig(t *testing.T) {
-	for _, config := range []string{"", "# my model\n", "plugins:\n", "plugins:\n  enabled:\n  entries: {}\n"} {
-		mt.Contains(t, newHermesHome(t, config, hermesKeeps).run("connect", "hermes"), "Ran hermes plugins enable")
+func TestHermesListsThatItsOwnCommandWrote(t *testing.T) {
+	for _, c := range []struct{ command, before, after string }{
+		{"disconnect", "plugins:\n  enabled:\n  - a\n  - meshmail\n  disabled: []\n", "plugins:\n  enabled:\n  - a\n  disabled: []\n"},
+		{"disconnect", "plugins: {enabled: [é, 'meshmail']}\n", "plugins: {enabled: [é]}\n"},
+		{"connect", "plugins:\n  enabled: []\n  disabled:\n  - b\n  - meshmail\n", "plugins:\n  enabled: [meshmail]\n  disabled:\n  - b\n"},
+	} {
+		h := newHermesHome(t, c.before)
+		h.run(c.command, "hermes")
+		mt.Equal(t, []string{h.read("config.yaml")}, []string{c.after})
 	}
 }

@@ -2,21 +2,16 @@ package hosts
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/tailscale/hujson"
 	"github.com/tidwall/gjson"
-
-	"github.com/meshmail/meshmail/sidecar"
 )
 
 // Inspection is what a host's own files say of its link to meshmail.
@@ -29,66 +24,53 @@ type Inspection struct {
 	Silencer string
 }
 
-// Inspect reads the files of one of Names. It runs and changes nothing.
+// Inspect reads the files of one of Names, for a window in the current folder. It runs and changes nothing.
 func Inspect(host string) (in Inspection, err error) {
-	s := &in.Setup
+	s, d := &in.Setup, descriptors[host]
 	if s.userHome, err = os.UserHomeDir(); err != nil {
 		return in, err
 	}
 	_, missing := exec.LookPath(host)
-	in.Installed, s.Program, s.dry = missing == nil, serverName, true
-	argv, err := s.registered(host)
-	if err != nil {
+	in.Installed, s.Program = missing == nil, serverName
+	if s.registered, err = s.serverCommand(d); err != nil {
 		return in, err
 	}
-	if len(argv) == 0 {
-		left, err := s.wanting(host)
+	if s.registered == nil {
+		left, err := s.wanting(d)
 		if len(left) > 0 {
 			in.Faults = []string{"it has meshmail's hooks or plugin, but its tools are not registered"}
 		}
 		return in, err
 	}
-	s.Connect, s.Program = true, argv[0]
-	if len(argv) >= 4 && argv[2] == "--home" {
-		s.Home, s.Flags = sidecar.Home(argv[3]), argv[4:]
+	s.Connect, s.Program, s.Home = true, s.registered[0], s.registeredHome()
+	if s.Home != "" {
+		s.Flags = s.registered[4:]
 	}
 	if _, err := exec.LookPath(s.Program); err != nil {
 		in.Faults = []string{"it runs " + s.Program + ", which is gone"}
 	}
-	switch host {
-	case "opencode":
-		plugin, _ := os.ReadFile(s.opencodeFile("plugin", "meshmail.ts"))
-		s.TrimContext = bytes.Contains(plugin, []byte(`"trimContext":true`))
-	case "claude":
-		if off, _ := lookUp(s.claudeSettings(), "disableAllHooks"); off.Bool() {
-			in.Silencer = s.claudeSettings()
-		}
+	if d.inspect != nil {
+		dir, _ := os.Getwd()
+		d.inspect(&in, dir)
 	}
-	wanting, err := s.wanting(host)
+	wanting, err := s.wanting(d)
 	if len(wanting) > 0 {
-		in.Faults = append(in.Faults, "what wakes it or tells it of mail is missing or out of date in "+wanting[0])
+		in.Faults = append(in.Faults, "what wakes it or tells it of mail is missing or out of date in "+wanting[0].path)
 	}
 	return in, err
 }
 
-// wanting returns the files that a run would change.
-func (s *Setup) wanting(host string) ([]string, error) {
+// wanting returns the changes that a run would make.
+func (s *Setup) wanting(d descriptor) ([]change, error) {
 	dry := *s
-	err := recipes[host](&dry)
+	err := d.plan(&dry)
 	return dry.changes, err
 }
 
-// registered returns the command with which a host starts its sidecar, if it has one.
-func (s *Setup) registered(host string) (argv []string, err error) {
-	places := map[string][][2]string{
-		"claude":   {{filepath.Join(s.dir("CLAUDE_CONFIG_DIR"), ".claude.json"), "mcpServers." + serverName}},
-		"codex":    {{s.codexFile("config.toml"), "mcp_servers." + serverName}},
-		"gemini":   {{s.geminiSettings(), "mcpServers." + serverName}},
-		"opencode": {{s.opencodeFile("opencode.jsonc"), "mcp." + serverName}, {s.opencodeFile("opencode.json"), "mcp." + serverName}},
-		"hermes":   {{s.hermesFile("plugins", serverName, "settings.json"), "@this"}},
-	}
-	for _, place := range places[host] {
-		server, err := lookUp(place[0], place[1])
+// serverCommand returns the command with which a host starts its sidecar, if it has one.
+func (s *Setup) serverCommand(d descriptor) (argv []string, err error) {
+	for _, place := range d.servers(s) {
+		server, err := lookUp(place.file, place.path)
 		for _, word := range slices.Concat(server.Get("command").Array(), server.Get("args").Array()) {
 			argv = append(argv, word.String())
 		}
@@ -101,19 +83,22 @@ func (s *Setup) registered(host string) (argv []string, err error) {
 
 // lookUp returns the value at a path in a settings file, which may be absent.
 func lookUp(file, path string) (gjson.Result, error) {
-	text, err := os.ReadFile(file)
-	if text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))); errors.Is(err, fs.ErrNotExist) || err == nil && len(text) == 0 {
-		return gjson.Result{}, nil
+	text, err := readFile(file)
+	if text = bytes.TrimPrefix(text, []byte(byteOrderMark)); blank(text) {
+		return gjson.Result{}, err
 	}
-	var syntax error
 	if filepath.Ext(file) == ".toml" {
-		var all map[string]any
-		syntax = toml.Unmarshal(text, &all)
-		text, _ = json.Marshal(all)
+		var all object
+		all, err = parseTOML(text)
+		top, _, _ := strings.Cut(path, ".")
+		text, _ = json.Marshal(object{top: all[top]})
 	} else {
-		text, syntax = hujson.Standardize(append(text, '\n'))
+		var root hujson.Value
+		if root, err = parseJSON(append(text, '\n')); err == nil {
+			text = plain(root)
+		}
 	}
-	if err = cmp.Or(err, syntax); err != nil {
+	if err != nil {
 		return gjson.Result{}, fmt.Errorf("%s cannot be read: %w", file, err)
 	}
 	return gjson.GetBytes(text, path), nil

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
 	"slices"
@@ -16,51 +17,68 @@ import (
 
 // settings edits a JSON file, comments allowed, and leaves every byte that it need not touch.
 type settings struct {
+	*draft
 	root hujson.Value
 	// connect is false when the same calls should take their values out again.
-	connect       bool
-	newline, unit string
-	differences   []string
-	err           error
+	connect bool
+	unit    string
+	// made has the paths of the objects that this edit added.
+	made map[string]bool
+	err  error
 }
 
-// editJSON adds a step that changes a JSON settings file.
-func (s *Setup) editJSON(path string, change func(*settings)) error {
-	return s.edit(path, func(old []byte) ([]byte, []string, error) {
-		if len(bytes.TrimSpace(old)) == 0 {
-			old = []byte("{}\n")
+// editJSON plans a change to a JSON settings file. It connects no file that the host would not load.
+func (s *Setup) editJSON(path string, loads dialect, change func(*settings)) error {
+	return s.edit(path, func(d *draft) error {
+		text, empty := d.text, []byte("{}"+d.newline)
+		if blank(text) {
+			d.original.Blank, text = new(string(text)), empty
 		}
-		if !bytes.HasSuffix(old, []byte("\n")) {
-			old = append(old, '\n') // which a last comment needs
+		root, err := parseJSON(text)
+		if err == nil && s.Connect {
+			err = loads.check(root, d.marked)
 		}
-		root, err := hujson.Parse(old)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		doc := &settings{root: root, connect: s.Connect, newline: "\n", unit: "  "}
-		if bytes.Contains(old, []byte("\r\n")) {
-			doc.newline = "\r\n"
-		}
-		if indent := firstIndent.FindSubmatch(old); indent != nil {
+		doc := &settings{draft: d, root: root, connect: s.Connect, unit: "  ", made: map[string]bool{}}
+		if indent := firstIndent.FindSubmatch(text); indent != nil {
 			doc.unit = string(indent[1])
 		}
 		change(doc)
-		return doc.root.Pack(), doc.differences, doc.err
+		if obj, ok := doc.root.Value.(*hujson.Object); ok && len(obj.Members) == 0 && blank(obj.AfterExtra) {
+			obj.AfterExtra = hujson.Extra(d.original.Empty[""])
+		}
+		if d.text = doc.root.Pack(); d.original.Blank != nil && bytes.Equal(d.text, empty) {
+			d.text = []byte(*d.original.Blank)
+		}
+		return doc.err
 	})
 }
 
 var firstIndent = regexp.MustCompile(`\n([ \t]+)"`)
 
+// server sets some fields of meshmail's entry in a table of servers, and keeps any that the user added.
+func (d *settings) server(table string, fields object) {
+	if !d.connect {
+		d.member([]string{table, serverName}, nil)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		d.member([]string{table, serverName, name}, fields[name])
+	}
+}
+
 // member sets the value at a path.
 func (d *settings) member(path []string, value any) {
 	d.within(&d.root, path, 0, func(obj *hujson.Object, i int) {
-		switch last := len(path) - 1; {
+		switch {
 		case !d.connect && i >= 0:
 			d.note("-", path, nil)
 			removeMember(obj, i)
 		case d.connect && i < 0:
 			d.note("+", path, value)
-			d.addMember(obj, last, path[last], value)
+			d.addMember(obj, path, value)
 		case d.connect:
 			d.replace(&obj.Members[i].Value, path, len(path), value)
 		}
@@ -70,28 +88,28 @@ func (d *settings) member(path []string, value any) {
 // element sets the one element that is ours in the list at a path.
 func (d *settings) element(path []string, ours func(hujson.Value) bool, value any) {
 	d.within(&d.root, path, 0, func(obj *hujson.Object, at int) {
-		if last := len(path) - 1; at < 0 {
+		if at < 0 {
 			if d.connect {
 				d.note("+", path, value)
-				d.addMember(obj, last, path[last], []any{value})
+				d.addMember(obj, path, []any{value})
 			}
 			return
 		}
 		list, ok := obj.Members[at].Value.Value.(*hujson.Array)
 		if !ok {
-			d.err = fmt.Errorf("%s is not a list", strings.Join(path, "."))
+			d.refuse(path, "a list")
 			return
 		}
 		switch i := slices.IndexFunc(list.Elements, ours); {
 		case !d.connect && i >= 0:
 			d.note("-", path, nil)
-			if removeElement(list, i); len(list.Elements) == 0 && blank(list.AfterExtra) {
+			if removeElement(list, i); len(list.Elements) == 0 && d.drops(path, &list.AfterExtra) {
 				removeMember(obj, at)
 			}
 		case d.connect && i < 0:
 			d.note("+", path, value)
 			e := d.encode(value, len(path)+1)
-			e.BeforeExtra = d.makeRoom(&list.AfterExtra, len(path))
+			e.BeforeExtra, e.AfterExtra = d.makeRoom(path, lastElement(list), &list.AfterExtra)
 			list.Elements = append(list.Elements, e)
 		case d.connect:
 			d.replace(&list.Elements[i], path, len(path)+1, value)
@@ -104,7 +122,7 @@ func (d *settings) element(path []string, ours func(hujson.Value) bool, value an
 func (d *settings) within(v *hujson.Value, path []string, depth int, do func(*hujson.Object, int)) {
 	obj, ok := v.Value.(*hujson.Object)
 	if !ok {
-		d.err = fmt.Errorf("%s is not an object", cmp.Or(strings.Join(path[:depth], "."), "the file"))
+		d.refuse(path[:depth], "an object")
 		return
 	}
 	i := -1
@@ -121,37 +139,21 @@ func (d *settings) within(v *hujson.Value, path []string, depth int, do func(*hu
 		return
 	case i < 0:
 		i = len(obj.Members)
-		d.addMember(obj, depth, path[depth], object{})
+		d.addMember(obj, path[:depth+1], object{})
+		d.made[strings.Join(path[:depth+1], ".")] = true
 	}
 	before := len(d.differences)
 	d.within(&obj.Members[i].Value, path, depth+1, do)
-	if inner, ok := obj.Members[i].Value.Value.(*hujson.Object); ok && len(d.differences) > before && len(inner.Members) == 0 && blank(inner.AfterExtra) {
+	if inner, ok := obj.Members[i].Value.Value.(*hujson.Object); ok && len(d.differences) > before && len(inner.Members) == 0 && d.drops(path[:depth+1], &inner.AfterExtra) {
 		removeMember(obj, i)
 	}
 }
 
-func (d *settings) addMember(obj *hujson.Object, depth int, name string, value any) {
-	m := hujson.ObjectMember{Name: hujson.Value{Value: hujson.String(name)}, Value: d.encode(value, depth+1)}
-	m.Name.BeforeExtra, m.Value.BeforeExtra = d.makeRoom(&obj.AfterExtra, depth), hujson.Extra(" ")
-	obj.Members = append(obj.Members, m)
-}
-
-func removeMember(obj *hujson.Object, i int) {
-	next := &obj.AfterExtra
-	if i+1 < len(obj.Members) {
-		next = &obj.Members[i+1].Name.BeforeExtra
+// refuse fails a connect. When undoing, a value of the wrong kind just holds nothing of meshmail's.
+func (d *settings) refuse(path []string, kind string) {
+	if d.connect {
+		d.err = fmt.Errorf("%s is not %s", cmp.Or(strings.Join(path, "."), "the file"), kind)
 	}
-	keepComments(obj.Members[i].Name.BeforeExtra, next)
-	obj.Members = slices.Delete(obj.Members, i, i+1)
-}
-
-func removeElement(list *hujson.Array, i int) {
-	next := &list.AfterExtra
-	if i+1 < len(list.Elements) {
-		next = &list.Elements[i+1].BeforeExtra
-	}
-	keepComments(list.Elements[i].BeforeExtra, next)
-	list.Elements = slices.Delete(list.Elements, i, i+1)
 }
 
 // hookGroup sets meshmail's group of hooks at a path. Its hooks are first taken
@@ -195,26 +197,6 @@ func matching(pattern string) func(hujson.Value) bool {
 	return func(v hujson.Value) bool { return re.Match(plain(v)) }
 }
 
-// makeRoom returns what goes before a new last entry: the comments that closed its container, and a new line.
-func (d *settings) makeRoom(closing *hujson.Extra, depth int) hujson.Extra {
-	comments := strings.TrimRight(string(*closing), " \t\r\n")
-	*closing = hujson.Extra(d.newline + strings.Repeat(d.unit, depth))
-	return hujson.Extra(comments + string(*closing) + d.unit)
-}
-
-// keepComments moves the comments from before a removed entry to what follows it.
-func keepComments(from hujson.Extra, to *hujson.Extra) {
-	if blank(from) {
-		return
-	}
-	if bytes.HasPrefix(bytes.TrimLeft(*to, "\r"), []byte("\n")) {
-		from = bytes.TrimRight(from, " \t\r\n")
-	}
-	*to = slices.Concat(from, *to)
-}
-
-func blank(e hujson.Extra) bool { return len(bytes.TrimSpace(e)) == 0 }
-
 func (d *settings) replace(old *hujson.Value, path []string, depth int, value any) {
 	var have, want any
 	fresh := d.encode(value, depth)
@@ -242,10 +224,15 @@ func plain(v hujson.Value) []byte {
 	return v.Pack()
 }
 
+// compact returns plain data as JSON on one line.
+func compact(value any) string {
+	return string(plain(new(settings{draft: new(draft)}).encode(value, 0)))
+}
+
 func (d *settings) note(sign string, path []string, value any) {
 	line := sign + " " + strings.Join(path, ".")
 	if value != nil {
-		line += ": " + string(plain(d.encode(value, 0)))
+		line += ": " + compact(value)
 	}
 	d.differences = append(d.differences, line)
 }

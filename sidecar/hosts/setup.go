@@ -4,21 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"al.essio.dev/pkg/shellescape"
-	"github.com/google/renameio/v2"
 
 	"github.com/meshmail/meshmail/sidecar"
 )
@@ -28,7 +23,32 @@ const serverName = "meshmail"
 
 type object = map[string]any
 
+// A descriptor is how one host is set up and inspected.
+type descriptor struct {
+	// plan adds the host's changes to a Setup. It writes nothing.
+	plan func(*Setup) error
+	// servers lists where the host may keep the command that starts its sidecar.
+	servers func(*Setup) []setting
+	// lock, if set, keeps the running host from saving its settings until unlock is called.
+	lock func(context.Context, *Setup) (unlock func(), err error)
+	// inspect, if set, adds what only this host's files can say, for a window in dir.
+	inspect func(in *Inspection, dir string)
+	// advice is the last word for whoever connects.
+	advice string
+}
+
+// setting is a gjson path in a file.
+type setting struct{ file, path string }
+
+var descriptors = map[string]descriptor{
+	"claude": claudeHost, "codex": codexHost, "opencode": opencodeHost, "gemini": geminiHost, "hermes": hermesHost,
+}
+
+// Names returns the hosts that can be connected.
+func Names() []string { return slices.Sorted(maps.Keys(descriptors)) }
+
 // Setup registers meshmail with a host, for the user and all projects, or undoes that.
+// It edits the files itself, since the hosts' own commands rewrite other entries too.
 type Setup struct {
 	// Connect is false for undoing.
 	Connect bool
@@ -38,48 +58,82 @@ type Setup struct {
 	Flags   []string
 	// TrimContext has OpenCode pack large tool output and stub old output.
 	TrimContext bool
-	// Out is told of each change.
+	// DryRun shows each difference and writes nothing.
+	DryRun bool
+	// Out is told of each file that changed.
 	Out io.Writer
 
 	userHome string
-	steps    []func(context.Context) error
-	// changes lists the files that the steps would change. With dry, they are not going to run.
-	changes []string
-	dry     bool
+	// registered is the command with which the host starts its sidecar so far.
+	registered []string
+	undo       undoRecord
+	changes    []change
+	// leftovers are removed, with all that they hold, once the changes are made.
+	leftovers []string
 }
 
-// A recipe adds a host's steps to a Setup. It changes nothing itself, so an
-// error, such as a file that cannot be read, leaves everything as it was.
-var recipes = map[string]func(*Setup) error{
-	"claude": (*Setup).claude, "codex": (*Setup).codex, "opencode": (*Setup).opencode,
-	"gemini": (*Setup).gemini, "hermes": (*Setup).hermes,
-}
-
-// Names returns the hosts that can be connected.
-func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
-
-// Run makes the changes for one of Names. It can be repeated.
+// Run makes all of the changes for one of Names, or none. It can be repeated.
 func (s *Setup) Run(ctx context.Context, host string) (err error) {
 	if s.userHome, err = os.UserHomeDir(); err != nil {
 		return err
 	}
-	if err := recipes[host](s); err != nil {
-		return fmt.Errorf("%w\nNothing was changed", err)
-	}
-	for _, step := range s.steps {
-		if err := step(ctx); err != nil {
-			return err
+	d := descriptors[host]
+	if d.lock != nil && !s.DryRun {
+		unlock, err := d.lock(ctx, s)
+		if err != nil {
+			return unchanged(err)
 		}
+		defer unlock()
+	}
+	if s.registered, err = s.serverCommand(d); err != nil {
+		return unchanged(err)
+	}
+	if err := s.loadUndo(host); err != nil {
+		return unchanged(err)
+	}
+	if err := d.plan(s); err != nil {
+		return unchanged(err)
+	}
+	if s.DryRun {
+		s.preview()
+		return nil
+	}
+	if err := apply(slices.Concat(s.undoChanges(host), s.changes)); err != nil {
+		return err
+	}
+	s.tidy()
+	for _, c := range s.changes {
+		s.say("%s %s", c.verb("Wrote", "Changed", "Removed"), c.path)
+	}
+	if s.Connect && len(s.changes) > 0 {
+		s.say("%s", d.advice)
 	}
 	return nil
 }
 
+func unchanged(err error) error { return fmt.Errorf("%w\nNothing was changed", err) }
+
 func (s *Setup) say(format string, args ...any) { _, _ = fmt.Fprintf(s.Out, format+"\n", args...) }
 
-// advise adds a last word for whoever connects.
-func (s *Setup) advise(text string) {
-	if s.Connect {
-		s.steps = append(s.steps, func(context.Context) error { s.say("%s", text); return nil })
+// preview shows meshmail's entries without the lines around them, which may hold secrets.
+func (s *Setup) preview() {
+	for _, c := range s.changes {
+		s.say("Would %s %s", c.verb("write", "change", "remove"), strings.Join(append([]string{c.path}, c.differences...), "\n  "))
+	}
+	for _, path := range s.leftovers {
+		s.say("Would remove %s", path)
+	}
+}
+
+// tidy removes what undoing has left unused. The host is disconnected even if that fails.
+func (s *Setup) tidy() {
+	for _, path := range s.leftovers {
+		if err := os.RemoveAll(path); err != nil {
+			s.say("%s is no longer used, and could not be removed: %v", path, err)
+		}
+	}
+	if !s.Connect {
+		removeEmptyDirs(s.undo.Dirs)
 	}
 }
 
@@ -95,89 +149,64 @@ func (s *Setup) argv(args ...string) []string {
 
 func (s *Setup) server() []string { return append(s.argv("mcp"), s.Flags...) }
 
-// run adds a step that runs the host's own command. With mayFail it is a tidying that need not succeed.
-func (s *Setup) run(mayFail bool, argv ...string) error {
-	path, err := exec.LookPath(argv[0])
-	if err != nil {
-		if mayFail && !s.Connect || s.dry {
-			return nil
-		}
-		return fmt.Errorf("%s is not installed, or not on PATH", argv[0])
+// file plans to write a file of meshmail's own, or to remove it when undoing.
+func (s *Setup) file(path string, content []byte) error {
+	old, err := readFile(path)
+	c := change{path: path, before: old}
+	if s.Connect {
+		c.after, c.differences = content, []string{fmt.Sprintf("+ meshmail's own file, %d bytes", len(content))}
 	}
-	s.steps = append(s.steps, func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, time.Minute)
-		defer cancel()
-		out, err := exec.CommandContext(ctx, path, argv[1:]...).CombinedOutput()
-		switch line := shellescape.QuoteCommand(argv); {
-		case err == nil:
-			s.say("Ran %s", line)
-		case !mayFail:
-			return fmt.Errorf("%s failed (%w):\n%s", line, err, bytes.TrimSpace(out))
-		}
-		return nil
-	})
-	return nil
-}
-
-// file adds a step that writes a file of meshmail's own, or removes it when undoing.
-func (s *Setup) file(path string, content []byte) {
-	if old, err := os.ReadFile(path); s.Connect && bytes.Equal(old, content) || !s.Connect && err != nil {
-		return
-	}
-	s.changes = append(s.changes, path)
-	s.steps = append(s.steps, func(context.Context) error {
-		if !s.Connect {
-			s.say("Removed %s", path)
-			return os.Remove(path)
-		}
-		s.say("Wrote %s", path)
-		return replaceFile(path, content)
-	})
-}
-
-// edit adds a step that changes a settings file of the user's. change returns
-// the new content and a line for each difference. It also runs once beforehand,
-// to refuse a file that it cannot read.
-func (s *Setup) edit(path string, change func(old []byte) (changed []byte, differences []string, err error)) error {
-	try := func() ([]byte, []string, error) {
-		old, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, nil, err
-		}
-		text, marked := bytes.CutPrefix(old, []byte("\ufeff"))
-		changed, differences, err := change(text)
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s cannot be read, so it is left alone: %w", path, err)
-		}
-		if marked {
-			changed = append([]byte("\ufeff"), changed...)
-		}
-		return changed, differences, nil
-	}
-	s.steps = append(s.steps, func(context.Context) error {
-		changed, differences, err := try()
-		if err != nil || len(differences) == 0 {
-			return err
-		}
-		s.say("Changed %s\n  %s", path, strings.Join(differences, "\n  "))
-		return replaceFile(path, changed)
-	})
-	_, differences, err := try()
-	if len(differences) > 0 {
-		s.changes = append(s.changes, path)
+	if err == nil && !same(c.before, c.after) {
+		s.changes = append(s.changes, c)
 	}
 	return err
 }
 
-// replaceFile keeps a file's mode, and writes through a link, as into a dotfiles repository.
-func replaceFile(path string, content []byte) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+const byteOrderMark = "\ufeff"
+
+// draft is a settings file while it is edited. Its text has no byte-order mark, and its last line is ended.
+type draft struct {
+	text    []byte
+	newline string
+	// marked and unended say that the file has the mark, and that its last line has no end.
+	marked, unended bool
+	original        *original
+	differences     []string
+}
+
+// edit plans a change to a settings file of the user's.
+func (s *Setup) edit(path string, edit func(*draft) error) error {
+	old, err := readFile(path)
+	if err != nil || old == nil && !s.Connect {
 		return err
 	}
-	return renameio.WriteFile(path, content, 0o600)
+	d := &draft{newline: "\n", original: s.original(path, old)}
+	d.text, d.marked = bytes.CutPrefix(bytes.Clone(old), []byte(byteOrderMark))
+	if bytes.Contains(old, []byte("\r\n")) {
+		d.newline = "\r\n"
+	}
+	d.unended = len(d.text) > 0 && !bytes.HasSuffix(d.text, []byte("\n"))
+	if d.unended {
+		d.text = append(d.text, d.newline...)
+	}
+	if err := edit(d); err != nil {
+		return fmt.Errorf("%s is left alone: %w", path, err)
+	}
+	if len(d.differences) == 0 {
+		return nil
+	}
+	after := []byte{}
+	if d.marked {
+		after = append(after, byteOrderMark...)
+	}
+	if after = append(after, d.text...); d.unended {
+		after = bytes.TrimSuffix(after, []byte(d.newline))
+	}
+	if len(after) == 0 && d.original.Absent {
+		after = nil
+	}
+	s.changes = append(s.changes, change{path, old, after, d.differences})
+	return nil
 }
 
 // hook is a command for a host to run at an event.
@@ -187,9 +216,18 @@ type hook struct {
 	waits bool
 }
 
+// hookPattern matches meshmail's hook for a host, also under the name that an earlier connect gave the program.
+func (s *Setup) hookPattern(host string) string {
+	names := serverName + "|" + regexp.QuoteMeta(filepath.Base(s.Program))
+	if len(s.registered) > 1 && s.registered[1] == "mcp" {
+		names += "|" + regexp.QuoteMeta(filepath.Base(s.registered[0]))
+	}
+	return `(` + names + `)'? hook ` + host + ` --home `
+}
+
 // setHooks puts hooks in the form that Claude Code, Codex and Gemini share.
 func (s *Setup) setHooks(doc *settings, host string, timeout int, hooks ...hook) {
-	ours := matching(`(meshmail|` + regexp.QuoteMeta(filepath.Base(s.Program)) + `)'? hook ` + host + ` --home `)
+	ours := matching(s.hookPattern(host))
 	groups := map[string][]object{}
 	for _, h := range hooks {
 		// With "|| true" a binary that was moved or removed does not break the host.

@@ -47,26 +47,11 @@ func owners(streams []string, streamOf func(string) string) (names []string) {
 	return names
 }
 
-// Promised returns the streams that must exist, since their agent or role is in the directory.
-func (c *Conn) Promised(ctx context.Context) (streams []string, err error) {
-	err = c.each(ctx, wire.Directory, query{Seq: 1, Filter: wire.Entry("*", "*")}, func(s stored) {
-		switch name := s.publisher(); wire.FromEnd(s.subject, 1) {
-		case wire.AgentEntry:
-			streams = append(streams, wire.MailStream(name), wire.LogStream(name))
-		case wire.RoleEntry:
-			streams = append(streams, wire.RoleStream(name))
-		case wire.FilesEntry:
-			streams = append(streams, wire.FileStream(name))
-		}
-	})
-	return streams, err
-}
-
 // Remembered returns the streams that exist or are promised, each with the highest sequence that a position,
 // a sender's copy or a claim has of it. streams are those that exist. It takes the operator's credential.
 func (c *Conn) Remembered(ctx context.Context, streams []string) (map[string]uint64, error) {
 	given := map[string]uint64{}
-	promised, err := c.Promised(ctx)
+	promised, err := c.PromisedStreams(ctx)
 	for _, stream := range slices.Concat(streams, promised) {
 		given[stream] = 0
 	}

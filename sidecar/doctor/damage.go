@@ -46,7 +46,7 @@ func (d *doctor) streams(ctx context.Context, conn *mesh.Conn) {
 	for name := range names.Name() {
 		served = append(served, name)
 	}
-	promised, err := conn.Promised(ctx)
+	promised, err := conn.PromisedStreams(ctx)
 	if names.Err() != nil || err != nil {
 		return // reading the space fails too, and says why
 	}

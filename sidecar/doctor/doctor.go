@@ -92,12 +92,15 @@ func (d *doctor) host(ctx context.Context, name string) {
 		d.find(Problem, name, connect, "%s", strings.Join(in.Faults, "; "))
 	case !in.Setup.Connect:
 		d.find(Note, name, connect, "it is installed, and not connected")
-	case in.Silencer != "":
-		d.find(Problem, name, "${EDITOR:-vi} "+shellescape.Quote(in.Silencer), "disableAllHooks is set, so nothing wakes it: take that setting out")
 	case in.Setup.Home != d.Home:
 		d.find(Problem, name, connect, "it uses the home %s, so its agents are not in this mesh", in.Setup.Home)
-	case d.hostInvited(ctx, name, in.Setup.Flags):
+	case d.hostInvited(ctx, name, in.Setup.Flags) && in.Obstacles == nil:
 		d.find(OK, name, "", "its tools are registered, and its hooks or plugin are in place")
+	}
+	if in.Installed {
+		for _, o := range in.Obstacles {
+			d.find(Problem, name, o.Mend, "%s", o.Text)
+		}
 	}
 }
 

@@ -25,6 +25,7 @@ func newPatient(t *testing.T) patient {
 	t.Parallel()
 	p := patient{mt.New(t), t.TempDir()}
 	p.More = []string{"HOME=" + p.user, "PATH=" + p.user}
+	p.Dir = t.TempDir()
 	mt.Must(t, os.Symlink(mt.Binary(t), filepath.Join(p.user, "meshmail")))
 	return p
 }
@@ -166,6 +167,11 @@ func TestHosts(t *testing.T) {
 			mt.Must(t, os.Remove(filepath.Join(p.user, files[2])))
 		}
 		mt.Contains(t, p.finds(doctor.Problem, "missing or out of date"), "connect "+host, " --role=r")
+		if host == "codex" {
+			p.Run("connect", host, "--role", "r")
+			p.trustCodexHooks()
+			continue
+		}
 		p.mends("missing or out of date")
 	}
 	p.finds(doctor.OK, "claude, codex")

@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"time"
+
+	"github.com/tidwall/gjson"
 )
 
 var claudeHost = descriptor{
@@ -81,8 +85,28 @@ func lockClaudeState(ctx context.Context, s *Setup) (unlock func(), err error) {
 	}
 }
 
-func inspectClaude(in *Inspection, _ string) {
-	if off, _ := lookUp(in.Setup.claudeSettings(), "disableAllHooks"); off.Bool() {
-		in.Silencer = in.Setup.claudeSettings()
+func inspectClaude(in *Inspection, dir string) {
+	top := projectDirs(dir)[0]
+	files := slices.Compact([]string{
+		in.Setup.claudeSettings(), filepath.Join(dir, ".claude", "settings.json"),
+		filepath.Join(dir, ".claude", "settings.local.json"), filepath.Join(top, ".claude", "settings.local.json"),
+	})
+	if file, off := lastSet(files, "disableAllHooks"); off.Bool() {
+		in.obstacle(file, "disableAllHooks is set, so nothing wakes it: take that setting out")
+	}
+	// Either kind of rule, in any of the files, outranks the one that allows the tools.
+	for _, file := range files {
+		for _, kind := range []string{"deny", "ask"} {
+			rules, _ := lookUp(file, "permissions."+kind)
+			for _, rule := range rules.Array() {
+				if covers, _ := path.Match(rule.Str, claudeRule+"__"+inboxTool); covers || rule.Str == claudeRule {
+					in.obstacle(file, "permissions.%s has %q, so it cannot read mail by itself: take that rule out", kind, rule.Str)
+				}
+			}
+		}
+	}
+	state := in.Setup.claudeState()
+	if off, _ := lookUp(state, "projects."+gjson.Escape(top)+".disabledMcpServers"); lists(off, serverName) {
+		in.obstacle(state, "this project's disabledMcpServers has meshmail, so %s: enable it with /mcp", noTools)
 	}
 }

@@ -3,10 +3,13 @@ package hosts
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
@@ -14,6 +17,7 @@ import (
 var codexHost = descriptor{
 	plan:    (*Setup).codex,
 	servers: func(s *Setup) []setting { return []setting{{s.codexFile("config.toml"), "mcp_servers." + serverName}} },
+	inspect: inspectCodex,
 	advice:  "Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.",
 }
 
@@ -25,10 +29,10 @@ func (s *Setup) codexFile(name string) string {
 func (s *Setup) codex() error {
 	var moves map[string]string
 	if err := s.editJSON(s.codexFile("hooks.json"), dialect{}, func(doc *settings) {
-		before := codexHooks(doc.root)
+		before := codexHooks(plain(doc.root))
 		s.setHooks(doc, "codex", 5, hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"},
 			hook{event: "PostToolUse"}, hook{event: "PermissionRequest"}, hook{event: "Stop"})
-		moves = codexMoves(before, codexHooks(doc.root))
+		moves = codexMoves(before, codexHooks(plain(doc.root)))
 	}); err != nil {
 		return err
 	}
@@ -80,6 +84,30 @@ func (s *Setup) codexServer(d *draft, config object) error {
 		d.differences = append(d.differences, "+ mcp_servers."+serverName+": "+compact(values))
 	}
 	return err
+}
+
+func inspectCodex(in *Inspection, dir string) {
+	files, dirs := []string{in.Setup.codexFile("config.toml")}, projectDirs(dir)
+	// Codex reads a project's settings only once the user trusts it.
+	if _, trust := lastSet(files, "projects."+gjson.Escape(dirs[0])+".trust_level"); trust.Str == "trusted" {
+		for _, dir := range dirs {
+			files = append(files, filepath.Join(dir, ".codex", "config.toml"))
+		}
+	}
+	const server = "mcp_servers." + serverName
+	in.turnedOff(files, "features.hooks", noHooks)
+	in.turnedOff(files, server+".enabled", noTools)
+	if file, tools := lastSet(files, server+".disabled_tools"); lists(tools, inboxTool) {
+		in.obstacle(file, "disabled_tools has %s, so it cannot read mail: take that out", inboxTool)
+	}
+	if file, tools := lastSet(files, server+".enabled_tools"); tools.Exists() && !lists(tools, inboxTool) {
+		in.obstacle(file, "enabled_tools lacks %s, so it cannot read mail: add that", inboxTool)
+	}
+	if n := in.Setup.untrustedCodexHooks(); n > 0 {
+		in.Obstacles = append(in.Obstacles, Obstacle{
+			fmt.Sprintf("it skips %d of meshmail's hooks, which are not trusted or are turned off: trust them when it asks, or with /hooks", n), "codex",
+		})
+	}
 }
 
 // wakeCodex queues each notice on the seat's thread, since no hook of Codex can start a turn.

@@ -1,13 +1,13 @@
 package hosts
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/tailscale/hujson"
 	"github.com/tidwall/gjson"
 )
 
@@ -25,8 +25,8 @@ type codexHook struct {
 	gjson.Result
 }
 
-func codexHooks(root hujson.Value) (hooks []codexHook) {
-	for event, groups := range gjson.GetBytes(plain(root), "hooks").Map() {
+func codexHooks(file []byte) (hooks []codexHook) {
+	for event, groups := range gjson.GetBytes(file, "hooks").Map() {
 		event = strings.ToLower(wordStart.ReplaceAllString(event, "_$0"))
 		for g, group := range groups.Array() {
 			for i, h := range group.Get("hooks").Array() {
@@ -80,4 +80,29 @@ func (s *Setup) moveCodexTrust(d *draft, config object, moves map[string]string)
 	if d.renameTOML([]string{"hooks", "state"}, renamed); removed > 0 && removed == len(state) {
 		d.removeTOML("hooks", "state")
 	}
+}
+
+// untrustedCodexHooks counts meshmail's hooks that Codex will skip.
+func (s *Setup) untrustedCodexHooks() (n int) {
+	trusted := map[string]string{}
+	state, _ := lookUp(s.codexFile("config.toml"), "hooks.state")
+	for key, note := range state.Map() {
+		if _, place := s.codexPlace(key); note.Get("enabled").Type != gjson.False {
+			trusted[place] = note.Get("trusted_hash").Str
+		}
+	}
+	file, _ := lookUp(s.codexFile("hooks.json"), "@this")
+	ours := regexp.MustCompile(s.hookPattern("codex"))
+	for _, h := range codexHooks([]byte(file.Raw)) {
+		if ours.MatchString(h.Raw) && trusted[h.place] != h.hash() {
+			n++
+		}
+	}
+	return n
+}
+
+// hash is what Codex notes for a hook of meshmail's form, so that a changed command loses its trust.
+func (h codexHook) hash() string {
+	handler := object{"type": "command", "command": h.Get("command").Str, "timeout": h.Get("timeout").Int(), "async": false}
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(compact(object{"event_name": h.event, "hooks": []object{handler}}))))
 }

@@ -58,9 +58,8 @@ func apply(changes []change) error {
 		}
 		made = append(made, missingDirs(c.path)...)
 		if err := writeFile(c.path, c.after); err != nil {
-			var cause syscall.Errno // the rest of the error names a temporary file
-			if errors.As(err, &cause) {
-				err = cause
+			if cause, ok := errors.AsType[syscall.Errno](err); ok {
+				err = cause // the rest of the error names a temporary file
 			}
 			return rollBack(changes[:i+1], made, fmt.Errorf("%s cannot be written: %w; --dry-run shows what to put where it is kept", c.path, err))
 		}

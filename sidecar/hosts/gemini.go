@@ -1,10 +1,14 @@
 package hosts
 
-import "path/filepath"
+import (
+	"path/filepath"
+	"regexp"
+)
 
 var geminiHost = descriptor{
 	plan:    (*Setup).gemini,
 	servers: func(s *Setup) []setting { return []setting{{s.geminiSettings(), "mcpServers." + serverName}} },
+	inspect: inspectGemini,
 	advice:  "Start Gemini CLI again to use it. It hears of mail during a turn; nothing can wake it when idle.",
 }
 
@@ -21,4 +25,22 @@ func (s *Setup) gemini() error {
 		s.setHooks(doc, "gemini", milliseconds, hook{event: "SessionStart"}, hook{event: "BeforeAgent"},
 			hook{event: "AfterTool"}, hook{event: "Notification"}, hook{event: "AfterAgent"})
 	})
+}
+
+func inspectGemini(in *Inspection, dir string) {
+	user := in.Setup.geminiSettings()
+	files := []string{user, filepath.Join(dir, ".gemini", "settings.json")}
+	in.turnedOff(files, "hooksConfig.enabled", noHooks)
+	in.turnedOff([]string{filepath.Join(filepath.Dir(user), "mcp-server-enablement.json")}, serverName+".enabled", noTools)
+	// These lists count from every file.
+	ours := regexp.MustCompile(in.Setup.hookPattern("gemini"))
+	for _, file := range files {
+		all, _ := lookUp(file, "@this")
+		if ours.MatchString(all.Get("hooksConfig.disabled").Raw) {
+			in.obstacle(file, "hooksConfig.disabled has meshmail's hook, so %s: take that out", noHooks)
+		}
+		if allowed := all.Get("mcp.allowed"); lists(all.Get("mcp.excluded"), serverName) || len(allowed.Array()) > 0 && !lists(allowed, serverName) {
+			in.obstacle(file, "mcp.excluded or mcp.allowed leaves meshmail out, so %s", noTools)
+		}
+	}
 }

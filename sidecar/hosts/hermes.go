@@ -29,11 +29,10 @@ func (s *Setup) hermesFile(names ...string) string {
 // Hermes gets a plugin, which config.yaml must list.
 func (s *Setup) hermes() error {
 	dir := s.hermesFile("plugins", serverName)
-	if s.Connect {
-		if err := s.writeHermesPlugin(dir); err != nil {
-			return err
-		}
-	} else if _, err := os.Lstat(dir); err == nil {
+	if err := s.hermesPluginFiles(dir); err != nil {
+		return err
+	}
+	if _, err := os.Lstat(dir); err == nil && !s.Connect {
 		// The whole folder goes, since Python and the plugin keep caches in it.
 		s.leftovers = append(s.leftovers, dir)
 	}
@@ -47,7 +46,7 @@ func (s *Setup) hermes() error {
 	})
 }
 
-func (s *Setup) writeHermesPlugin(dir string) error {
+func (s *Setup) hermesPluginFiles(dir string) error {
 	const source = "plugins/hermes"
 	files, err := hermesPlugin.ReadDir(source)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/tailscale/hujson"
 	"github.com/tidwall/gjson"
 )
@@ -19,9 +20,56 @@ type Inspection struct {
 	Installed bool
 	// Setup is what it was connected with. Its Connect is false if it is not.
 	Setup Setup
-	// Faults are what connecting again mends. Silencer, if set, is a file whose settings turn all hooks off.
-	Faults   []string
-	Silencer string
+	// Faults are what connecting again mends.
+	Faults []string
+	// Obstacles are the user's own settings that keep it from being woken or from reading mail.
+	Obstacles []Obstacle
+}
+
+// Obstacle says what is in the way, and has the shell command with which the user clears it.
+type Obstacle struct{ Text, Mend string }
+
+func (in *Inspection) obstacle(file, format string, args ...any) {
+	in.Obstacles = append(in.Obstacles, Obstacle{fmt.Sprintf(format, args...), "${EDITOR:-vi} " + shellescape.Quote(file)})
+}
+
+// turnedOff reports a switch that is false in the last of the files that sets it.
+func (in *Inspection) turnedOff(files []string, path, effect string) {
+	if file, value := lastSet(files, path); value.Type == gjson.False {
+		in.obstacle(file, "%s is false, so %s: take that setting out", path, effect)
+	}
+}
+
+const (
+	noHooks = "no hook tells it of mail"
+	noTools = "it has no tools to read mail with"
+	// inboxTool is the tool without which a woken agent can do nothing.
+	inboxTool = "mesh_inbox"
+)
+
+// lastSet returns a setting from the last file that has it. A file that cannot be read sets nothing.
+func lastSet(files []string, path string) (string, gjson.Result) {
+	for _, file := range slices.Backward(files) {
+		if value, _ := lookUp(file, path); value.Exists() {
+			return file, value
+		}
+	}
+	return "", gjson.Result{}
+}
+
+func lists(list gjson.Result, name string) bool {
+	return slices.ContainsFunc(list.Array(), func(item gjson.Result) bool { return item.Str == name })
+}
+
+// projectDirs returns the folders from the top of dir's repository down to dir, or dir alone if it is in none.
+func projectDirs(dir string) (dirs []string) {
+	for at := dir; at != filepath.Dir(at); at = filepath.Dir(at) {
+		dirs = slices.Insert(dirs, 0, at)
+		if _, err := os.Stat(filepath.Join(at, ".git")); err == nil {
+			return dirs
+		}
+	}
+	return []string{dir}
 }
 
 // Inspect reads the files of one of Names, for a window in the current folder. It runs and changes nothing.

@@ -2,11 +2,16 @@ package hosts
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
+
+	"github.com/tidwall/gjson"
 )
 
 //go:embed plugins/opencode/meshmail.ts
@@ -49,7 +54,31 @@ func (s *Setup) opencode() error {
 	return s.file(s.opencodeFile("plugin", "meshmail.ts"), plugin)
 }
 
-func inspectOpencode(in *Inspection, _ string) {
+func inspectOpencode(in *Inspection, dir string) {
 	plugin, _ := readFile(in.Setup.opencodeFile("plugin", "meshmail.ts"))
 	in.Setup.TrimContext = bytes.Contains(plugin, []byte(`"trimContext":true`))
+	var files []string
+	for _, dir := range append([]string{in.Setup.opencodeFile()}, projectDirs(dir)...) {
+		files = append(files, filepath.Join(dir, "opencode.json"), filepath.Join(dir, "opencode.jsonc"))
+	}
+	files = append(files, filepath.Join(dir, ".opencode", "opencode.json"), filepath.Join(dir, ".opencode", "opencode.jsonc"))
+	in.turnedOff(files, "mcp."+serverName+".enabled", noTools)
+	// The last rule that matches decides. Those under "tools" are an older form, and come first.
+	var decides, rule string
+	for _, section := range []string{"tools", "permission"} {
+		for _, file := range files {
+			rules, _ := lookUp(file, section)
+			rules.ForEach(func(pattern, action gjson.Result) bool { // a lone action has no pattern, and covers every tool
+				if covers, _ := path.Match(cmp.Or(pattern.Str, "*"), serverName+"_"+inboxTool); covers {
+					if decides = ""; action.Type == gjson.False || action.Str == "deny" || action.Str == "ask" {
+						decides, rule = file, fmt.Sprintf("%s has %q: %s", section, cmp.Or(pattern.Str, "*"), action.Raw)
+					}
+				}
+				return true
+			})
+		}
+	}
+	if decides != "" {
+		in.obstacle(decides, `%s, so it cannot read mail by itself: end "permission" with "meshmail_*": "allow"`, rule)
+	}
 }

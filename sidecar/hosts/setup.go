@@ -139,7 +139,9 @@ func (s *Setup) tidy() {
 
 // dir returns the folder that a variable names, or else one in the user's home.
 func (s *Setup) dir(variable string, usual ...string) string {
-	return cmp.Or(os.Getenv(variable), filepath.Join(s.userHome, filepath.Join(usual...)))
+	dir := cmp.Or(os.Getenv(variable), filepath.Join(s.userHome, filepath.Join(usual...)))
+	absolute, _ := filepath.Abs(dir)
+	return cmp.Or(absolute, dir)
 }
 
 // argv returns a meshmail command. It names the home, since hosts differ in the variables that they pass on.
@@ -158,6 +160,9 @@ func (s *Setup) file(path string, content []byte) error {
 	}
 	if err == nil && !same(c.before, c.after) {
 		s.changes = append(s.changes, c)
+		if _, notLink := os.Readlink(path); notLink == nil && !s.Connect {
+			s.leftovers = append(s.leftovers, path) // it would lead nowhere
+		}
 	}
 	return err
 }

@@ -239,7 +239,7 @@ func TestConnectAddsOnlyItsEntriesAndDisconnectRestoresEveryByte(t *testing.T) {
 
 // holdsInOrder reports whether text came from old by adding alone, white space aside.
 func holdsInOrder(text, old string) bool {
-	for _, word := range strings.Fields(old) {
+	for word := range strings.FieldsSeq(old) {
 		for _, letter := range word {
 			var found bool
 			if _, text, found = strings.Cut(text, string(letter)); !found {

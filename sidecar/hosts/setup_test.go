@@ -34,9 +34,9 @@ func get(path string) string {
 
 func stateHome() sidecar.Home { return sidecar.Home(os.Getenv("HOME") + "-state") }
 
-func runSetup(t *testing.T, connect bool, host string, flags ...string) (string, error) {
+func runSetup(t *testing.T, connect bool, host string) (string, error) {
 	var out strings.Builder
-	s := Setup{Connect: connect, Program: "/opt/it's here/meshmail", Home: stateHome(), Flags: flags, Out: &out}
+	s := Setup{Connect: connect, Program: "/opt/it's here/meshmail", Home: stateHome(), Out: &out}
 	err := s.Run(t.Context(), host)
 	return out.String(), err
 }

@@ -63,7 +63,7 @@ func (s *Setup) original(path string, text []byte) *original {
 	if s.undo.Files == nil {
 		s.undo.Files = map[string]*original{}
 	}
-	if s.undo.Files[path] == nil || s.Connect && !bytes.Contains(text, []byte(serverName)) {
+	if s.undo.Files[path] == nil || s.Connect && !bytes.Contains(text, []byte(serverName)) && !bytes.Contains(text, []byte(" --home ")) {
 		s.undo.Files[path] = &original{Absent: text == nil}
 	}
 	return s.undo.Files[path]

@@ -16,7 +16,8 @@ func mcpCommand(s *settings) *cobra.Command {
 	return &cobra.Command{
 		Use: "mcp", Short: "Serve MCP on standard input and output", Args: takes(0, 0), Example: "  meshmail mcp --role reviewer",
 		Long: `Serve MCP on standard input and output, and JSON-RPC as "sidecar" does. Without
---as, the agent takes its host's name with the lowest free number: claude, claude-2.`,
+--as, the agent takes its host's name with the lowest free number: claude, claude-2,
+or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`,
 		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
 			prepareToStay()
 			ctx := cmd.Context()
@@ -50,7 +51,7 @@ func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat) error
 	if err != nil {
 		return err
 	}
-	seat, err := hosts.TakeSeat(ctx, s.Config, client, server.Alive)
+	seat, err := hosts.TakeSeat(ctx, s.Config, s.creds, client, server)
 	if err != nil {
 		return err
 	}

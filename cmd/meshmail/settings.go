@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/hosts"
 )
 
 // settings is the flags that every command takes. After resolve, Config is ready.
@@ -37,7 +39,7 @@ var variables = map[string]string{
 
 func (s *settings) register(root *cobra.Command) {
 	f := root.PersistentFlags()
-	f.StringVar(&s.Agent, "as", "", "act as the agent `NAME` (default: your user name)")
+	f.StringVar(&s.Agent, "as", "", "act as the agent `NAME` (default: your user name, or in an agent's shell that agent)")
 	f.StringSliceVar(&s.Roles, "role", nil, "take requests for `ROLE`; repeatable")
 	f.StringSliceVar(&s.Join, "join", nil, "join `CHANNEL` first; repeatable")
 	f.StringVar(&s.Space, "space", "", "use the space `NAME` (default: one per git repository)")
@@ -86,8 +88,9 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	if !f.Changed("as") {
 		s.Agent = userName()
 	}
-	var errs [8]error
-	if s.Home, errs[4] = homeOf(s.home); !f.Changed("space") && s.creds == "" {
+	var errs [9]error
+	s.Home, errs[4] = homeOf(s.home)
+	if errs[8] = s.actAsWindow(cmd); !f.Changed("space") && s.creds == "" {
 		dir, _ := os.Getwd()
 		s.Repository = sidecar.RepositoryOf(dir)
 		s.Space = s.Home.SpaceOf(s.Repository)
@@ -106,6 +109,33 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	cmd.SetContext(ctx)
 	s.OnRevoked = end
 	return errors.Join(errs[:]...)
+}
+
+// actAsWindow makes a command from an agent's shell act as that agent, and never as the person.
+func (s *settings) actAsWindow(cmd *cobra.Command) error {
+	f := cmd.Root().PersistentFlags()
+	// These hand their settings on to agents with names of their own, or act as nobody.
+	if slices.Contains([]string{"mcp", "connect", "disconnect", "up", "down", "doctor"}, cmd.Name()) {
+		return nil
+	}
+	asked, _ := message.ParseName("agent", s.Agent)
+	if f.Changed("as") && asked != userName() || !f.Changed("as") && cmd.Name() == "worker" {
+		return nil
+	}
+	window, ok := hosts.ShellIdentity(s.Home)
+	switch creds, _ := filepath.Abs(s.creds); {
+	case !ok, s.creds != "" && creds != window.Creds: // an invitation names its agent
+		return nil
+	case f.Changed("as") && asked != window.Agent:
+		return fmt.Errorf("%s is the person's name, and this is the shell of an agent in %s: leave out --as and MESHMAIL_AGENT to act as that agent", asked, window.Host)
+	case window.Agent == "":
+		return fmt.Errorf("this is the shell of an agent in %s whose name is not known: call its tool mesh_status first, or give --as", window.Host)
+	}
+	s.creds = window.Creds
+	if f.Changed("space") {
+		return f.Set("as", window.Agent)
+	}
+	return errors.Join(f.Set("as", window.Agent), f.Set("space", window.Space))
 }
 
 // accept takes from an invitation the settings that were not given.

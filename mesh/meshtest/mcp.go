@@ -55,6 +55,9 @@ func (m *Mesh) StartMCPOn(pipe func() (r, w *os.File, err error), clientName str
 	stdin, in, inErr := pipe()
 	out, stdout, outErr := pipe()
 	s := &MCP{T: m.T, Cmd: m.Command(append([]string{"mcp"}, flags...)...), In: in, Out: out, lines: bufio.NewReader(out)}
+	if m.Dir == "" { // or the window's name would depend on where this project is checked out
+		s.Cmd.Dir = os.TempDir()
+	}
 	s.Cmd.Stdin, s.Cmd.Stdout, s.Cmd.Stderr = stdin, stdout, os.Stderr
 	Must(m.T, errors.Join(inErr, outErr, s.Cmd.Start(), stdin.Close(), stdout.Close()))
 	m.T.Cleanup(s.Close)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,6 +35,9 @@ type Hook struct {
 	Prompt       string `json:"prompt"`
 	Tool         string `json:"tool_name"`
 	Notification string `json:"notification_type"`
+	Call         string `json:"tool_use_id"`
+	// Subagent is empty in the main conversation.
+	Subagent string `json:"agent_id"`
 	// Params is for Relay.
 	Params json.RawMessage `json:"params"`
 }
@@ -67,15 +71,19 @@ func (h Hook) Relay(ctx context.Context, method string) (result json.RawMessage)
 	return result
 }
 
+func (h Hook) window() (w window, unsure bool) {
+	return findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
+}
+
 func (h Hook) call(ctx context.Context, method string, params, result any) error {
-	socket, unsure := findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
+	w, unsure := h.window()
 	if unsure {
 		return errUnsure
 	}
-	if socket == "" {
+	if w.Socket == "" {
 		return errors.New("this host has no sidecar")
 	}
-	c, err := client.Dial(ctx, socket)
+	c, err := client.Dial(ctx, w.Socket)
 	if err != nil {
 		return err
 	}
@@ -86,13 +94,22 @@ func (h Hook) call(ctx context.Context, method string, params, result any) error
 // Report tells the host's sidecar of the event, and returns what the hook
 // should print, if anything. No fault of the mesh is the host's concern.
 func (h Hook) Report(ctx context.Context) []byte {
+	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
+	defer cancel()
+	if h.Subagent != "" {
+		return h.reportSubagent(ctx)
+	}
 	e := protocol.Event{Event: events[cmp.Or(h.Notification, h.Name)], Session: h.Conversation}
 	if e.Event == "" {
 		return nil
 	}
 	e.Own = strings.Contains(h.Tool, serverName) || h.Tool == "ToolSearch" || ourPrompt.MatchString(h.Prompt)
-	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
-	defer cancel()
+	if w, unsure := h.window(); w.Passing && !unsure {
+		if !strings.Contains(h.Tool, serverName) {
+			return nil
+		}
+		e.Event = protocol.Idle // which confirms what the tool showed, and brings no notice
+	}
 	text, err := h.notice(ctx, protocol.HostEvent, e)
 	if errors.Is(err, errUnsure) && e.Event == protocol.Prompted {
 		// A tool call reaches the right sidecar, and carries the conversation's id.
@@ -109,15 +126,33 @@ func (h Hook) Report(ctx context.Context) []byte {
 	return out
 }
 
+// mayWait reports whether the hook runs in the background, where waiting holds nothing up.
+func (h Hook) mayWait() bool {
+	if h.Host != "claude" {
+		return true // our own plugin runs it
+	}
+	// Outside its terminal interface, Claude Code waits for a background hook before it goes on or exits.
+	if os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "0" || cmp.Or(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "cli") != "cli" {
+		return false
+	}
+	// Other programs load Claude Code's hooks, and run each to its end.
+	if w, _ := h.window(); w.Socket != "" {
+		return cmp.Or(w.Host, h.Host) == h.Host
+	}
+	return os.Getenv("CLAUDE_PID") == strconv.Itoa(hostProcess())
+}
+
 // Wait returns the notice that should wake the host. It is empty if a later
 // hook has taken over, or the host has ended or has no sidecar.
 func (h Hook) Wait(ctx context.Context) string {
-	// Without a terminal, Claude Code runs even a background hook to its end before it goes on.
-	if h.Host == "claude" && (os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "0" || strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-")) {
+	if h.Subagent != "" || !h.mayWait() {
 		return ""
 	}
 	// Of two waits the later one stands, so a sidecar that moves to another name costs one retry.
 	for giveUp := time.Now().Add(seatWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
+		if w, _ := h.window(); w.Passing {
+			return ""
+		}
 		start := time.Now()
 		text, err := h.notice(ctx, protocol.HostWait, protocol.Wait{Session: h.Conversation})
 		if err == nil {

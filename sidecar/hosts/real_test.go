@@ -59,6 +59,7 @@ func awaitStatus(alice *mt.Agent, row string) {
 
 func TestRealHostAnswersMail(t *testing.T) {
 	eachHost(t, hosttest.Names, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
 		if again := h.Connect(m); strings.Contains(again, "Changed") {
 			t.Errorf("a second connect changed a file:\n%s", again)
 		}
@@ -87,6 +88,7 @@ func TestRealHostAnswersMail(t *testing.T) {
 
 func TestRealHostGetsABacklogUncut(t *testing.T) {
 	eachHost(t, hosttest.Names, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
 		for kind, unit := range map[string]string{"ascii": "plain words ", "cjk": "漢字かな", "quotes": `"\"\\"`, "lines": "abcd\n"} {
 			var sent, seen strings.Builder
 			for i, size := 0, 0; size < 451_000; i++ {
@@ -169,10 +171,14 @@ func TestRealClaudeResumesUnderItsName(t *testing.T) {
 	eachHost(t, []string{"claude"}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
 		const conversation = "5f0c1f6e-7a52-4c0b-9d55-0a1b2c3d4e5f"
 		other := m.Start("claude")
-		h.Prompt("Hello.", "--session-id", conversation)
+		w := h.Open("--session-id", conversation)
+		w.Type("Hello.")
+		awaitStatus(alice, "claude-2: idle")
+		w.Command("/exit")
+		awaitStatus(alice, "claude-2: offline")
 		other.Process.Stop()
 		alice.DM("claude-2", "Question: who")
-		h.Prompt("Hello again.", "--resume", conversation)
+		h.Open("--resume", conversation)
 		mt.Equal(t, []string{alice.Next().From}, []string{"claude-2"})
 	})
 }

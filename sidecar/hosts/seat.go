@@ -17,6 +17,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
+	"github.com/meshmail/meshmail/sidecar/mcpserver"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/sidecar/wake"
 	"github.com/meshmail/meshmail/tools/meshtools"
@@ -25,43 +26,62 @@ import (
 // Seat is the sidecar of one window of a host. It moves to another name when
 // the window turns out to hold a conversation that had one.
 type Seat struct {
-	cfg   sidecar.Config
-	host  string
-	alive func(context.Context)
+	cfg    sidecar.Config
+	host   string
+	server *mcpserver.Server
 	// named says that the user chose the name, which then stays.
 	named bool
+	// automatic says that the host is a known one, and that neither the user nor an invitation chose the name.
+	automatic bool
+	// worktree is zero unless the name is automatic and the window is in a linked worktree.
+	worktree sidecar.Worktree
 
 	life       context.Context
 	end        func()
 	background sync.WaitGroup
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// car is nil while the seat stands by.
 	car     *sidecar.Sidecar
 	session meshtools.Session
 	window  window
 	codex   sync.Once
 	// used says that the model has acted under the name.
 	used bool
+	// elsewhere is from mailElsewhere.
+	elsewhere string
 }
 
-// TakeSeat starts a sidecar for the MCP client of that name. Unless cfg names
-// the agent, it takes the host's name with the lowest free number. alive is
-// called whenever a hook shows that the host is.
-func TakeSeat(ctx context.Context, cfg sidecar.Config, clientName string, alive func(context.Context)) (*Seat, error) {
+// TakeSeat starts a sidecar for the MCP client of that name. Unless cfg names the agent,
+// it takes a name as docs/names.md describes. creds is the path of cfg's invitation.
+func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string, server *mcpserver.Server) (*Seat, error) {
 	host, _, _ := strings.Cut(message.MakeName(clientName, 32), "-")
-	s := &Seat{cfg: cfg, host: cmp.Or(host, "agent"), alive: alive, named: cfg.Agent != ""}
+	s := &Seat{cfg: cfg, host: cmp.Or(host, "agent"), server: server, named: cfg.Agent != ""}
 	s.cfg.Route = s.route
 	s.life, s.end = context.WithCancel(context.Background())
-	s.window = newWindow(cfg.Home)
+	s.window = newWindow(cfg.Home, Identity{Host: s.host, Space: cfg.Space, Creds: creds})
+	if s.automatic = knownHost(s.host) && !s.named && cfg.Invitation == nil; s.automatic {
+		s.worktree = sidecar.LinkedWorktree(s.window.Dir)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.sit(ctx, cfg.Agent); err != nil {
+	var err error
+	switch {
+	case s.automatic && isOneShot(s.host):
+		s.pass()
+		err = s.standBy(ctx)
+	case s.automatic && s.mayBeSubagent():
+		err = s.standBy(ctx)
+	default:
+		err = s.sit(ctx, cfg.Agent)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if s.host == "claude" {
 		s.bind(ctx, os.Getenv("CLAUDE_CODE_SESSION_ID"))
 	}
-	s.background.Go(func() { sweep(cfg.Home) })
+	s.background.Go(func() { sweep(cfg) })
 	return s, nil
 }
 
@@ -97,7 +117,7 @@ const linger = 50 * time.Millisecond
 func (s *Seat) sit(ctx context.Context, name string) error {
 	cfg := s.cfg
 	cfg.Agent = name
-	car, err := sidecar.StartNumbered(ctx, cfg, s.host)
+	car, err := s.start(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -110,6 +130,11 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 		})
 	}
 	s.car, s.session, s.window.Socket = car, car.NewSession(), car.Socket()
+	s.window.Agent, s.elsewhere = car.Conn.Agent(), ""
+	if s.automatic && name == "" {
+		car.Waking.Inherit(ctx, s.window.Since)
+		s.elsewhere = s.mailElsewhere(ctx)
+	}
 	car.Waking.Greet(wake.Mark + s.identity())
 	s.announce()
 	return nil
@@ -129,7 +154,13 @@ func (s *Seat) announce() {
 
 // identity needs mu.
 func (s *Seat) identity() string {
-	text := fmt.Sprintf("You are %s in space %s.", s.car.Conn.Agent(), s.cfg.Space)
+	if s.window.Agent == "" {
+		return "mesh_status gives your name."
+	}
+	text := fmt.Sprintf("You are %s in space %s.", s.window.Agent, s.cfg.Space)
+	if s.car == nil {
+		return text
+	}
 	state := s.car.Inbox.Glance()
 	if len(state.Notes) > 0 {
 		text += " mesh_inbox has a note for you."
@@ -137,7 +168,7 @@ func (s *Seat) identity() string {
 	if unread := wake.Describe(state.Unread); unread != "" {
 		text += " Already waiting under that name: " + unread + "."
 	}
-	return text
+	return text + s.elsewhere
 }
 
 // Instructions returns the words that an MCP host puts before its model. Codex shows only the first 247.
@@ -148,12 +179,26 @@ func (s *Seat) Instructions() string {
 }
 
 // Session implements mcpserver.Seat.
-func (s *Seat) Session(ctx context.Context, conversation string) meshtools.Session {
+func (s *Seat) Session(ctx context.Context, from mcpserver.Caller) (meshtools.Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.used = true
-	s.bind(ctx, conversation)
-	return s.session
+	if from.Subagent && s.automatic && !s.window.Passing {
+		s.pass()
+	}
+	if s.window.Passing && s.car != nil && s.car.Conn.Agent() != s.cfg.Agent {
+		if err := s.sit(ctx, s.cfg.Agent); err != nil {
+			return meshtools.Session{}, err
+		}
+	}
+	if err := s.ensureName(ctx); err != nil {
+		return meshtools.Session{}, err
+	}
+	s.bind(ctx, from.Conversation)
+	if !s.used {
+		s.used = true
+		s.car.Waking.Adopt() // where no hook runs, this is the first sign of a prompt
+	}
+	return s.session, nil
 }
 
 // Confirming implements mcpserver.Seat.
@@ -184,8 +229,12 @@ func (s *Seat) current() *sidecar.Sidecar {
 }
 
 func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
-	if e.Event != protocol.Vacate {
-		s.alive(ctx)
+	switch e.Event {
+	case protocol.Vacate:
+	case protocol.Disown:
+		s.server.Release(ctx, e.Call)
+	default:
+		s.server.Alive(ctx)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -201,13 +250,22 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 	if conversation == "" || conversation == s.window.Conversation || s.life.Err() != nil {
 		return
 	}
-	s.window.Conversation = conversation
+	follows := s.window.Conversation != ""
+	if s.window.Conversation = conversation; s.window.Passing {
+		s.announce()
+		return
+	}
 	record := conversationFile(s.cfg.Home, s.cfg.Space, conversation)
 	had, _ := os.ReadFile(record)
-	if name := string(had); message.ValidName(name) && !s.named && name != s.car.Conn.Agent() {
-		if err := s.reclaim(ctx, name); err != nil {
-			s.car.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, s.identity()))
-		}
+	name := string(had)
+	inUse := message.ValidName(name) && !s.named && name != s.car.Conn.Agent() && s.reclaim(ctx, name) != nil
+	if name == s.car.Conn.Agent() {
+		s.car.Waking.Adopt()
+	} else if follows && s.automatic {
+		s.startAfresh(ctx)
+	}
+	if inUse {
+		s.car.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, s.identity()))
 	}
 	if len(had) == 0 || s.named {
 		had = []byte(s.car.Conn.Agent())
@@ -221,13 +279,28 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 	}
 }
 
+// startAfresh suits the seat to a new conversation that follows another in the same window. It needs mu.
+func (s *Seat) startAfresh(ctx context.Context) {
+	// A resumed conversation may have brought a name from another checkout.
+	if !s.belongsHere(s.car.Conn.Agent()) {
+		if err := s.sit(ctx, ""); err != nil {
+			s.cfg.Log.Warn("this conversation keeps the name of the one before it", "err", err)
+		}
+	}
+	s.car.Waking.Inherit(ctx, time.Now())
+	s.car.Waking.Greet(wake.Mark + s.identity())
+}
+
 // Close ends the sidecar. What the host had read and not confirmed comes back.
 func (s *Seat) Close() {
 	s.mu.Lock()
 	s.end()
-	car, session := s.car, s.session
-	s.window.withdraw()
+	car, session, w := s.car, s.session, s.window
 	s.mu.Unlock()
-	leave(car, session)
+	if car != nil {
+		leave(car, session)
+	}
+	forgetPassing(s.cfg, w)
+	w.withdraw() // last, so that sweep finishes the job if the host kills this process
 	s.background.Wait()
 }

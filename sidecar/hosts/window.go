@@ -18,18 +18,23 @@ import (
 // window is how a hook finds its sidecar. Both are children of the host's
 // process, so the sidecar leaves this record under that process's id.
 type window struct {
+	Identity
 	PID          int       `json:"pid"`
 	Socket       string    `json:"socket"`
 	Dir          string    `json:"dir"`
 	Conversation string    `json:"conversation"`
 	Since        time.Time `json:"since"`
-	path         string
+	// Passing says that this is a one-shot run or a subagent, which gets no notices.
+	Passing bool `json:"passing,omitempty"`
+	// Standby is the socket that served before the window had a name.
+	Standby string `json:"standby,omitempty"`
+	path    string
 }
 
 func windowsDir(home sidecar.Home) string { return home.Path("hosts", "windows") }
 
-func ownWindows(home sidecar.Home) string {
-	return filepath.Join(windowsDir(home), strconv.Itoa(hostProcess()))
+func windowsOf(home sidecar.Home, host int) string {
+	return filepath.Join(windowsDir(home), strconv.Itoa(host))
 }
 
 func conversationFile(home sidecar.Home, space, conversation string) string {
@@ -39,20 +44,29 @@ func conversationFile(home sidecar.Home, space, conversation string) string {
 // hostProcess returns the nearest ancestor that is not a shell. Going further
 // would give a host that runs inside another the outer one's mail.
 var hostProcess = sync.OnceValue(func() int {
-	shells := []string{"sh", "bash", "dash", "zsh", "fish", "ksh", "ash"}
 	pid := os.Getppid()
 	for {
 		name, parent := processInfo(pid)
-		if !slices.Contains(shells, name) || parent <= 1 {
+		if parent <= 1 || !isShell(pid, name) {
 			return pid
 		}
 		pid = parent
 	}
 })
 
-func newWindow(home sidecar.Home) window {
+// isShell looks at the command line too, since a shell that runs a script takes the script's name.
+func isShell(pid int, name string) bool {
+	shells := []string{"sh", "bash", "dash", "zsh", "fish", "ksh", "ash"}
+	if slices.Contains(shells, name) {
+		return true
+	}
+	args := processArgs(pid)
+	return len(args) > 0 && slices.Contains(shells, filepath.Base(args[0]))
+}
+
+func newWindow(home sidecar.Home, id Identity) window {
 	dir, _ := os.Getwd()
-	return window{PID: os.Getpid(), Dir: dir, Since: time.Now(), path: filepath.Join(ownWindows(home), strconv.Itoa(os.Getpid()))}
+	return window{Identity: id, PID: os.Getpid(), Dir: dir, Since: time.Now(), path: filepath.Join(windowsOf(home, hostProcess()), strconv.Itoa(os.Getpid()))}
 }
 
 func (w window) announce() error {
@@ -60,7 +74,10 @@ func (w window) announce() error {
 	return writePrivate(w.path, data)
 }
 
-func (w window) withdraw() { _ = os.Remove(w.path) }
+func (w window) withdraw() {
+	w.removeStandby()
+	_ = os.Remove(w.path)
+}
 
 func writePrivate(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -71,14 +88,39 @@ func writePrivate(path string, data []byte) error {
 
 func running(pid int) bool { return pid > 0 && syscall.Kill(pid, 0) == nil }
 
-// findWindow returns the socket of the sidecar that serves a hook, or "". With
+// hostsWithWindows returns the ids of the host processes that have left records.
+func hostsWithWindows(home sidecar.Home) (pids []int) {
+	entries, _ := os.ReadDir(windowsDir(home))
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func readWindows(home sidecar.Home, host int) (windows []window) {
+	entries, _ := os.ReadDir(windowsOf(home, host))
+	for _, entry := range entries {
+		w := window{path: filepath.Join(windowsOf(home, host), entry.Name())}
+		if data, _ := os.ReadFile(w.path); filepath.Ext(w.path) == "" && json.Unmarshal(data, &w) == nil {
+			windows = append(windows, w)
+		}
+	}
+	return windows
+}
+
+func liveWindows(home sidecar.Home, host int) []window {
+	return slices.DeleteFunc(readWindows(home, host), func(w window) bool { return !running(w.PID) })
+}
+
+// findWindow returns the window that a hook is for, or one with no socket. With
 // shared, the host's process serves many conversations, each with a sidecar, and
 // unsure says that more than one could be this conversation's.
-func findWindow(home sidecar.Home, conversation, dir string, shared bool) (socket string, unsure bool) {
-	var best window
+func findWindow(home sidecar.Home, conversation, dir string, shared bool) (best window, unsure bool) {
 	score := func(w window) int {
 		switch {
-		case !running(w.PID):
+		case w.PID == 0:
 			return 0
 		case w.Conversation == conversation && conversation != "":
 			return 3
@@ -89,31 +131,32 @@ func findWindow(home sidecar.Home, conversation, dir string, shared bool) (socke
 		}
 		return 1
 	}
-	own := ownWindows(home)
-	entries, _ := os.ReadDir(own)
-	for _, entry := range entries {
-		var w window
-		data, _ := os.ReadFile(filepath.Join(own, entry.Name()))
-		if json.Unmarshal(data, &w) != nil || score(w) == 0 || score(w) < score(best) {
+	for _, w := range liveWindows(home, hostProcess()) {
+		if score(w) == 0 || score(w) < score(best) {
 			continue
 		}
 		if unsure = shared && score(w) == score(best) && score(w) < 3; score(w) > score(best) || w.Since.After(best.Since) {
 			best = w
 		}
 	}
-	return best.Socket, unsure
+	return best, unsure
 }
 
-// sweep removes the records of hosts that have ended, and of conversations long unused.
-func sweep(home sidecar.Home) {
-	entries, _ := os.ReadDir(windowsDir(home))
-	for _, entry := range entries {
-		if pid, _ := strconv.Atoi(entry.Name()); !running(pid) {
-			_ = os.RemoveAll(filepath.Join(windowsDir(home), entry.Name()))
+// sweep removes the records of windows that have ended, and of conversations long unused.
+func sweep(cfg sidecar.Config) {
+	for _, host := range hostsWithWindows(cfg.Home) {
+		for _, w := range readWindows(cfg.Home, host) {
+			if !running(w.PID) { // it was killed before it could do this itself
+				forgetPassing(cfg, w)
+				w.withdraw()
+			}
+		}
+		if !running(host) && len(readWindows(cfg.Home, host)) == 0 {
+			_ = os.RemoveAll(windowsOf(cfg.Home, host))
 		}
 	}
-	conversations := home.Path("hosts", "conversations")
-	entries, _ = os.ReadDir(conversations)
+	conversations := cfg.Home.Path("hosts", "conversations")
+	entries, _ := os.ReadDir(conversations)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > 90*24*time.Hour {
 			_ = os.Remove(filepath.Join(conversations, entry.Name()))

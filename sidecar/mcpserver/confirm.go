@@ -24,7 +24,9 @@ const (
 
 // answer is a response that leased messages, or used up warnings that are given once.
 type answer struct {
-	id        jsonrpc.ID
+	id jsonrpc.ID
+	// toolUse is the host's own id for the call, if it gave one.
+	toolUse   string
 	session   meshtools.Session
 	ids, told []string
 	// ready is when it was ready to write, and taken when it was first seen to have been read.

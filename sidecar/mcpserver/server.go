@@ -17,10 +17,17 @@ import (
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
+// Caller is what a host says of where a tool call comes from.
+type Caller struct {
+	// Conversation is empty if it is unknown.
+	Conversation string
+	Subagent     bool
+}
+
 // Seat is the agent that a host's calls act as. It can change between calls.
 type Seat interface {
-	// Session returns the session for a call from a conversation, whose id may be unknown.
-	Session(ctx context.Context, conversation string) meshtools.Session
+	// Session returns the session for a call.
+	Session(ctx context.Context, from Caller) (meshtools.Session, error)
 	// Confirming hears of messages before their reading is confirmed.
 	Confirming(ids []string)
 	// Cancelled hears of messages whose call was cancelled just as the host took its answer.
@@ -55,6 +62,16 @@ func New(in io.Reader, out *os.File) (s *Server, client string, err error) {
 func (s *Server) Alive(ctx context.Context) {
 	s.conn.alive(ctx)
 	s.conn.store(ctx)
+}
+
+// Release has the mail that a tool call showed come again, unless it is already confirmed.
+func (s *Server) Release(ctx context.Context, toolUse string) {
+	s.conn.settle(ctx, func(a *answer, _ time.Time) verdict {
+		if toolUse != "" && a.toolUse == toolUse {
+			return release
+		}
+		return keep
+	})
 }
 
 // Serve answers the host until its input ends, or it can no longer be written to.
@@ -100,11 +117,18 @@ func describe(t tools.Tool[meshtools.Session]) *mcp.Tool {
 // call returns text alone: structured content would reach the model unframed and past the budget.
 func (s *Server) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	conversation, _ := req.Params.Meta["threadId"].(string)
-	session := s.conn.seat.Session(ctx, conversation)
+	turn, _ := req.Params.Meta["x-codex-turn-metadata"].(map[string]any)
+	session, err := s.conn.seat.Session(ctx, Caller{conversation, turn["thread_source"] == "subagent"})
+	if err != nil {
+		result := new(mcp.CallToolResult)
+		result.SetError(err)
+		return result, nil
+	}
 	defer context.AfterFunc(s.conn.ended, session.Reader.Hurry)()
 	result := session.Call(ctx, req.Params.Name, req.Params.Arguments)
 	if leased, ok := result.Data.(interface{ IDs() []string }); ok {
 		shown := &answer{session: session, ids: leased.IDs()}
+		shown.toolUse, _ = req.Params.Meta["claudecode/toolUseId"].(string)
 		if read, ok := leased.(*meshtools.Leased); ok {
 			shown.told = read.Told
 		}

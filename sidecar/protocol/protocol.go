@@ -128,15 +128,19 @@ const (
 	Failed   = "fail"
 	// Vacate comes from another window, whose conversation had this sidecar's name before.
 	Vacate = "vacate"
+	// Disown says that a subagent made a tool call, so that the mail it showed is still unread.
+	Disown = "disown"
 )
 
 // Event is the parameters of HostEvent.
 type Event struct {
-	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail,vacate"`
+	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail,vacate,disown"`
 	// Own says that the prompt was a notice of meshmail's, or the tool one of its tools.
 	Own bool `json:"own,omitempty"`
 	// Session is the host's id for the conversation.
 	Session string `json:"session,omitempty" max:"256"`
+	// Call is the host's id for the tool call that Disown is about.
+	Call string `json:"call,omitempty" max:"256"`
 }
 
 // Wait is the parameters of HostWait.

@@ -43,6 +43,8 @@ type Host struct {
 	dismiss func() // ends the Wait in progress
 
 	greeting string
+	// inherited is nil once the conversation has been told of mail, or has had a prompt.
+	inherited *inheritance
 	// read is what this turn has read, and lost what failed turns have.
 	read, lost []string
 	failures   int
@@ -92,7 +94,7 @@ func (h *Host) Greet(text string) { h.change(func() { h.greeting = text }) }
 
 // Event takes in what the host reports, and returns words for the model if it can be told now.
 func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
-	if e.Event == protocol.Vacate {
+	if e.Event == protocol.Vacate || e.Event == protocol.Disown {
 		return ""
 	}
 	look := h.source.Look
@@ -108,6 +110,7 @@ func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
 			text, h.greeting = h.greeting, ""
 		case protocol.Prompted, protocol.UsedTool:
 			text = h.nudge(e, state)
+			h.inherited = nil
 		case protocol.Stopping:
 			if wait, wanted := h.wait(&h.hooks, state); wanted && wait <= grace {
 				text, h.status = h.give(&h.hooks, state).Text, working
@@ -183,13 +186,14 @@ func (h *Host) give(p *pacer, s inbox.State) protocol.Wake {
 	}
 	if unread := Describe(s.Waking); unread != "" {
 		p.gave(s.Activity)
-		words = append(words, Mark+unread+" waiting. Call mesh_inbox to read.")
+		words = append(words, Mark+unread+" waiting. Call mesh_inbox to read."+h.inherited.describe(s))
 	}
 	if len(h.lost) > 0 {
 		words = append(words, Mark+NewReminder(h.lost).String())
 	}
 	// The reminder stands again if this turn fails too.
 	h.greeting, h.nudged, h.read, h.lost = "", false, append(h.read, h.lost...), nil
+	h.inherited = nil
 	text := strings.Join(words, " ") + h.guard.woke(s.Arrivals)
 	return protocol.Wake{Mail: s.Waking.Mail, Mentions: s.Waking.Mentions, Posts: s.Waking.Posts, Text: text}
 }

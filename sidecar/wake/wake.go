@@ -52,6 +52,7 @@ func (w *Waker) Next(ctx context.Context) (protocol.Wake, error) {
 		h.mu.Lock()
 		turned := h.changed
 		wait, wanted := h.wait(w.pacer, state)
+		wanted = wanted && (!w.idleOnly || !h.inherited.isAll(state))
 		if w.idleOnly && h.midTurn() {
 			wait = max(wait, silence-time.Since(h.heard))
 		}

@@ -186,6 +186,14 @@ func (w *Window) tmux(args ...string) string {
 // Screen returns what the window shows.
 func (w *Window) Screen() string { return w.tmux("capture-pane", "-p") }
 
+// Command enters one of the host's own commands, such as /exit.
+func (w *Window) Command(text string) {
+	w.tmux("send-keys", "-l", text)
+	mt.Eventually(w.h.T, "the command is on screen", func() bool { return strings.Contains(w.Screen(), text) })
+	time.Sleep(700 * time.Millisecond) // as in Type
+	w.tmux("send-keys", "Enter")
+}
+
 // Type enters a prompt, and waits until the model has it.
 func (w *Window) Type(text string) {
 	w.tmux("send-keys", "-l", text)

@@ -10,6 +10,8 @@ const WAKE_STATUS = 2;
 const MIN_CHARS = 1200;
 // Stubbing so many messages at a time leaves the provider's prompt cache valid in between.
 const BATCH = 16;
+// These read the agent's mail or change its settings, and a subagent shares its parent's name.
+const PARENTS_TOOLS = /^meshmail_mesh_(inbox|status|join|leave)$/;
 
 type ChatMessage = { role: string; tool_call_id?: string; content?: string };
 
@@ -80,6 +82,10 @@ export const Meshmail: Plugin = ({ client, directory }) => {
       const notice = await report("UserPromptSubmit", current, { prompt: part?.text ?? "" });
       if (part && notice) part.text += `\n\n${notice}`;
     },
+    "tool.execute.before": (input) =>
+      subagents.has(input.sessionID) && PARENTS_TOOLS.test(input.tool)
+        ? Promise.reject(new Error(`${input.tool} is for the main conversation: the mail and the name are its own, not a subagent's.`))
+        : Promise.resolve(),
     "tool.execute.after": async (input, output) => {
       const notice = await report("PostToolUse", input.sessionID, { tool_name: input.tool });
       // An MCP tool's result has no such text. Its notice is given again at the turn's end.
@@ -114,7 +120,9 @@ export const Meshmail: Plugin = ({ client, directory }) => {
       });
     },
     event: async ({ event }) => {
-      if ((event.type as string) === "permission.asked") await report("PermissionRequest", current);
+      if ((event.type as string) === "permission.asked") {
+        await report("PermissionRequest", (event.properties as { sessionID?: string }).sessionID ?? current);
+      }
       if (event.type === "session.created" && event.properties.info.parentID) subagents.add(event.properties.info.id);
       if (event.type === "session.error" && event.properties.sessionID === current) failed = true;
       if (event.type === "session.idle" && event.properties.sessionID === current) {

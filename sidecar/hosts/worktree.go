@@ -1,0 +1,137 @@
+package hosts
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar"
+)
+
+const ownerVersion = 1
+
+// owner is the record, in an agent's folder, of the worktree that its name belongs to.
+type owner struct {
+	Version int `json:"version"`
+	sidecar.Worktree
+}
+
+func (s *Seat) ownerFile(name string) string {
+	return filepath.Join(s.cfg.Home.AgentDir(s.cfg.Space, name), "worktree.json")
+}
+
+// baseName returns the name of the first window in this checkout.
+func (s *Seat) baseName() string {
+	if s.worktree.Dir == "" {
+		return s.host
+	}
+	folder := message.MakeName(filepath.Base(s.worktree.Dir), 48)
+	if !strings.ContainsFunc(folder, notDigit) { // claude-2 is the main checkout's
+		folder = "wt" + folder
+	}
+	return s.host + "-" + folder
+}
+
+func notDigit(r rune) bool { return r < '0' || r > '9' }
+
+// numbered reports whether name is base, with or without a window's number.
+func numbered(name, base string) bool {
+	number, ok := strings.CutPrefix(name, base+"-")
+	return name == base || ok && !strings.ContainsFunc(number, notDigit)
+}
+
+// belongsHere reports whether a new conversation in this checkout may have a name.
+func (s *Seat) belongsHere(name string) bool {
+	if !numbered(name, s.baseName()) {
+		return false
+	}
+	data, err := os.ReadFile(s.ownerFile(name))
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	var o owner
+	if json.Unmarshal(data, &o) != nil || o.Version != ownerVersion {
+		return false
+	}
+	// Worktrees that moved with their repository keep their names.
+	_, err = os.Stat(o.Repository)
+	return o.Dir == s.worktree.Dir || errors.Is(err, fs.ErrNotExist) && filepath.Base(o.Dir) == filepath.Base(s.worktree.Dir)
+}
+
+// claim makes a name this worktree's, unless it is another's: two folders can give the same name.
+func (s *Seat) claim(name string) (bool, error) {
+	path := s.ownerFile(name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return false, err
+	}
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return false, err
+	}
+	defer func() { _ = lock.Close() }()
+	if !s.belongsHere(name) {
+		return false, nil
+	}
+	data, _ := json.Marshal(owner{ownerVersion, s.worktree})
+	return true, renameio.WriteFile(path, data, 0o600)
+}
+
+// start starts a sidecar under cfg's name, or under this checkout's lowest free one.
+func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar, error) {
+	if cfg.Agent != "" || s.worktree.Dir == "" {
+		return sidecar.StartNumbered(ctx, cfg, s.host)
+	}
+	if _, err := cfg.Home.Keys(); err != nil { // which makes a new home before claim writes in it
+		return nil, err
+	}
+	base := s.baseName()
+	cfg.Agent = base
+	for n := 2; ; n++ {
+		ours, err := s.claim(cfg.Agent)
+		if err != nil {
+			return nil, err
+		}
+		if ours {
+			if car, err := sidecar.Start(ctx, cfg); !errors.Is(err, message.Conflict) {
+				return car, err
+			}
+		}
+		cfg.Agent = fmt.Sprintf("%s-%d", base, n)
+	}
+}
+
+// mailElsewhere tells a window in a worktree of unread mail under the main checkout's
+// names, which a sender may have taken for this window's. It is empty if there is none.
+func (s *Seat) mailElsewhere(ctx context.Context) string {
+	names := slices.DeleteFunc(s.cfg.Home.Agents(s.cfg.Space), func(name string) bool { return !numbered(name, s.host) })
+	if s.worktree.Dir == "" || len(names) == 0 {
+		return ""
+	}
+	op, err := sidecar.Operate(ctx, s.cfg)
+	if err != nil {
+		return ""
+	}
+	defer op.Close()
+	var counts []string
+	for _, name := range names {
+		// Loss fails for a name that is running, whose mail has a reader.
+		if loss, err := op.Loss(ctx, name); err == nil && loss.Unread > 0 {
+			counts = append(counts, framing.Plural(loss.Unread, "message")+" for "+name)
+		}
+	}
+	if len(counts) == 0 {
+		return ""
+	}
+	return " Unread under the main checkout's names, which are not yours: " + strings.Join(counts, ", ") + ". Leave that mail, and tell your user."
+}

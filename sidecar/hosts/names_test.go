@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshmail/meshmail/mesh/message"
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 )
 

@@ -84,15 +84,17 @@ func (c commandLine) isOneShot(args []string) bool {
 	return false
 }
 
+func (s *Seat) passingName() string { return s.host + "-run-" + strings.ToLower(rand.Text()[:6]) }
+
 // pass gives the seat a name that no window ever has, and no role or channel. It needs mu.
 func (s *Seat) pass() {
-	s.cfg.Agent, s.cfg.Roles, s.cfg.Join = s.host+"-run-"+strings.ToLower(rand.Text()[:6]), nil, nil
-	s.window.Agent, s.window.Passing = s.cfg.Agent, true
+	s.cfg.Agent, s.cfg.Roles, s.cfg.Join = s.passingName(), nil, nil
+	s.window.Agent, s.window.Passing, s.window.Terminal = s.cfg.Agent, true, 0
 }
 
 // forgetPassing takes a passing name that has left nothing behind out of the roster.
 func forgetPassing(cfg sidecar.Config, w window) {
-	if !w.Passing {
+	if !w.Passing && !w.Hidden || !strings.HasPrefix(w.Agent, w.Host+"-run-") {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

@@ -34,3 +34,6 @@ func inputIsRedirected(pid int) bool {
 	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
 	return err == nil && info.Eproc.Tdev == -1
 }
+
+// codexTerminals finds none, since no sysctl gives another process's folder.
+func codexTerminals(string) []int { return nil }

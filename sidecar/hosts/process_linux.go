@@ -3,6 +3,8 @@ package hosts
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -33,4 +35,40 @@ func processArgs(pid int) []string {
 func inputIsRedirected(pid int) bool {
 	input, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/fd/0")
 	return err == nil && !strings.HasPrefix(input, "/dev/pts/") && !strings.HasPrefix(input, "/dev/tty") && input != "/dev/console"
+}
+
+// codexTerminals returns the processes of Codex's terminal interface that could show this host's threads in dir.
+func codexTerminals(dir string) (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if name, _ := processInfo(pid); !strings.HasPrefix(name, "codex") || inputIsRedirected(pid) {
+			continue
+		}
+		if pid == hostProcess() {
+			return []int{pid}
+		}
+		args, ok := hostArgs("codex", processArgs(pid))
+		cwd, _ := os.Readlink("/proc/" + entry.Name() + "/cwd")
+		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "-C" || arg == "--cd" }); i >= 0 && i+1 < len(args) {
+			if filepath.IsAbs(args[i+1]) {
+				cwd = ""
+			}
+			cwd = filepath.Join(cwd, args[i+1])
+		}
+		if ok && sameFolder(cwd, dir) && !slices.Contains(args, "--no-daemon") && !commandLines["codex"].isOneShot(args) {
+			pids = append(pids, pid)
+		}
+	}
+	slices.Sort(pids)
+	return pids
+}
+
+func sameFolder(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

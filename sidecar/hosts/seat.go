@@ -48,6 +48,8 @@ type Seat struct {
 	codex   sync.Once
 	// used says that the model has acted under the name.
 	used bool
+	// active is the time of the last hook or tool call.
+	active time.Time
 	// elsewhere is from mailElsewhere.
 	elsewhere string
 }
@@ -65,6 +67,9 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string,
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.host == "codex" {
+		s.findTerminal()
+	}
 	var err error
 	switch {
 	case s.automatic && isOneShot(s.host):
@@ -73,6 +78,8 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string,
 	case s.automatic && s.mayBeSubagent():
 		err = s.standBy(ctx)
 	default:
+		s.window.Replaces = 0 // with a given name it may be a subagent's all the same
+		s.takeOver(ctx)
 		err = s.sit(ctx, cfg.Agent)
 	}
 	if err != nil {
@@ -116,12 +123,15 @@ const linger = 50 * time.Millisecond
 // sit moves the seat to a name, or to the lowest free one. It needs mu.
 func (s *Seat) sit(ctx context.Context, name string) error {
 	cfg := s.cfg
-	cfg.Agent = name
+	if cfg.Agent = name; s.window.Hidden {
+		cfg.Roles, cfg.Join = nil, nil
+	}
 	car, err := s.start(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	car.KeepReminders()
+	car.Waking.Veto(s.unseen)
 	if old, session := s.car, s.session; old != nil {
 		s.background.Go(func() {
 			time.Sleep(linger)
@@ -193,6 +203,7 @@ func (s *Seat) Session(ctx context.Context, from mcpserver.Caller) (meshtools.Se
 	if err := s.ensureName(ctx); err != nil {
 		return meshtools.Session{}, err
 	}
+	s.followTerminal(ctx, false)
 	s.bind(ctx, from.Conversation)
 	if !s.used {
 		s.used = true
@@ -230,7 +241,7 @@ func (s *Seat) current() *sidecar.Sidecar {
 
 func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
 	switch e.Event {
-	case protocol.Vacate:
+	case protocol.Vacate, protocol.Hide:
 	case protocol.Disown:
 		s.server.Release(ctx, e.Call)
 	default:
@@ -241,6 +252,10 @@ func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
 	if e.Event == protocol.Vacate && !s.used && !s.named && s.window.Conversation == "" && s.life.Err() == nil {
 		_ = s.sit(ctx, "") // or the asker is told that the name is in use
 	}
+	if e.Event == protocol.Hide {
+		s.hide(ctx)
+	}
+	s.followTerminal(ctx, e.Event == protocol.Started || e.Event == protocol.Prompted && !e.Own)
 	s.bind(ctx, e.Session)
 	return s.car.Waking
 }
@@ -251,7 +266,7 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 		return
 	}
 	follows := s.window.Conversation != ""
-	if s.window.Conversation = conversation; s.window.Passing {
+	if s.window.Conversation = conversation; s.window.Passing || s.window.Hidden {
 		s.announce()
 		return
 	}

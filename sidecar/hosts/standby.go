@@ -56,6 +56,10 @@ func (s *Seat) ensureName(ctx context.Context) error {
 	if err := s.life.Err(); err != nil || s.car != nil {
 		return err
 	}
+	if s.host == "codex" && !s.window.Passing {
+		s.findTerminal()
+		s.takeOver(ctx)
+	}
 	return s.sit(ctx, s.cfg.Agent)
 }
 

@@ -36,7 +36,6 @@ func (h Hook) reportSubagent(ctx context.Context) []byte {
 // mayBeSubagent reports whether this server may have been started for a subagent. Codex
 // starts one for each, beside its parent's, and says so only when a tool is called.
 func (s *Seat) mayBeSubagent() bool {
-	return s.host == "codex" && slices.ContainsFunc(liveWindows(s.cfg.Home, hostProcess()), func(w window) bool {
-		return w.Conversation != "" && w.Dir == s.window.Dir
-	})
+	return s.host == "codex" && s.window.Terminal == 0 &&
+		(s.window.Replaces != 0 || slices.ContainsFunc(s.siblings(), func(w window) bool { return w.Conversation != "" }))
 }

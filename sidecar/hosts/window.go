@@ -26,6 +26,11 @@ type window struct {
 	Since        time.Time `json:"since"`
 	// Passing says that this is a one-shot run or a subagent, which gets no notices.
 	Passing bool `json:"passing,omitempty"`
+	// Terminal is the process that shows a Codex thread, if that is known. Replaces is the one
+	// that shows it unless it is a subagent's. Hidden says that none does.
+	Terminal int  `json:"terminal,omitempty"`
+	Replaces int  `json:"replaces,omitempty"`
+	Hidden   bool `json:"hidden,omitempty"`
 	// Standby is the socket that served before the window had a name.
 	Standby string `json:"standby,omitempty"`
 	path    string

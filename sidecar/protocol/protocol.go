@@ -128,13 +128,15 @@ const (
 	Failed   = "fail"
 	// Vacate comes from another window, whose conversation had this sidecar's name before.
 	Vacate = "vacate"
+	// Hide comes from another window, which has found that no terminal shows this sidecar's conversation.
+	Hide = "hide"
 	// Disown says that a subagent made a tool call, so that the mail it showed is still unread.
 	Disown = "disown"
 )
 
 // Event is the parameters of HostEvent.
 type Event struct {
-	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail,vacate,disown"`
+	Event string `json:"event" enum:"start,prompt,tool,waiting,stop,idle,fail,vacate,hide,disown"`
 	// Own says that the prompt was a notice of meshmail's, or the tool one of its tools.
 	Own bool `json:"own,omitempty"`
 	// Session is the host's id for the conversation.
@@ -151,7 +153,7 @@ type Wait struct {
 // Notice is the result of HostEvent and HostWait: words for the model, or none.
 type Notice struct {
 	Text string `json:"text"`
-	// Moved answers Vacate: the window has another name now, and this one will soon be free.
+	// Moved answers Vacate and Hide: the window has another name now, and this one will soon be free.
 	Moved bool `json:"moved,omitempty"`
 }
 

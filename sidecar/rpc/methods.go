@@ -134,7 +134,7 @@ func (c *connection) cancelCall(ctx context.Context, p protocol.CancelCall) (str
 
 func (c *connection) event(ctx context.Context, p protocol.Event) (protocol.Notice, error) {
 	host := c.host.For(ctx, p)
-	return protocol.Notice{Text: host.Event(ctx, p), Moved: p.Event == protocol.Vacate && host != c.host}, nil
+	return protocol.Notice{Text: host.Event(ctx, p), Moved: (p.Event == protocol.Vacate || p.Event == protocol.Hide) && host != c.host}, nil
 }
 
 func (c *connection) wait(ctx context.Context, p protocol.Wait) (protocol.Notice, error) {

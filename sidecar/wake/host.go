@@ -40,6 +40,7 @@ type Host struct {
 	// hooks paces Event and Wait together; nudged says that its last notice came within a turn.
 	hooks   pacer
 	nudged  bool
+	veto    func() bool
 	dismiss func() // ends the Wait in progress
 
 	greeting string
@@ -56,7 +57,7 @@ type Host struct {
 
 // NewHost returns the host of an inbox. route may be nil.
 func NewHost(source Source, route Route) *Host {
-	return &Host{source: source, route: route, changed: make(chan struct{}), dismiss: func() {}}
+	return &Host{source: source, route: route, changed: make(chan struct{}), dismiss: func() {}, veto: func() bool { return false }}
 }
 
 // For returns the Host that serves a conversation.
@@ -94,7 +95,7 @@ func (h *Host) Greet(text string) { h.change(func() { h.greeting = text }) }
 
 // Event takes in what the host reports, and returns words for the model if it can be told now.
 func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
-	if e.Event == protocol.Vacate || e.Event == protocol.Disown {
+	if e.Event == protocol.Vacate || e.Event == protocol.Hide || e.Event == protocol.Disown {
 		return ""
 	}
 	look := h.source.Look
@@ -198,6 +199,9 @@ func (h *Host) give(p *pacer, s inbox.State) protocol.Wake {
 	return protocol.Wake{Mail: s.Waking.Mail, Mentions: s.Waking.Mentions, Posts: s.Waking.Posts, Text: text}
 }
 
+// Veto has Wait ask before it returns a notice, and return none if the answer is true.
+func (h *Host) Veto(veto func() bool) { h.change(func() { h.veto = veto }) }
+
 // Dismiss ends the Wait in progress.
 func (h *Host) Dismiss() { h.change(func() { h.dismiss() }) }
 
@@ -208,11 +212,15 @@ func (h *Host) Wait(ctx context.Context) string {
 	defer dismiss()
 	w := h.listen(&Waker{host: h, pacer: &h.hooks, idleOnly: true})
 	defer w.Close()
+	var veto func() bool
 	h.change(func() {
 		h.dismiss()
-		h.dismiss = dismiss
+		h.dismiss, veto = dismiss, h.veto
 	})
 	notice, err := w.Next(ctx)
+	if err == nil && veto() {
+		return ""
+	}
 	if err == nil {
 		h.change(func() {
 			if h.heard = time.Now(); h.status != "" {

@@ -206,3 +206,8 @@ func (w *Window) Type(text string) {
 		return false
 	})
 }
+
+// AwaitEnd waits until the window's program has ended.
+func (w *Window) AwaitEnd() {
+	mt.Eventually(w.h.T, "the window closes", func() bool { return w.h.Command(tool("tmux"), "-S", w.socket, "has-session").Run() != nil })
+}

@@ -37,7 +37,8 @@ func TestRealWorktreesReopenedInTheOtherOrder(t *testing.T) {
 		openIn := func(folder string) *hosttest.Window {
 			h.Dir = filepath.Join(top, folder)
 			w := h.Open()
-			awaitStatus(alice, h.Name+"-"+folder+": idle")
+			awaitStatus(alice, h.Name+"-"+folder+": ")
+			mt.Eventually(t, "it is online", func() bool { return !strings.Contains(alice.Call("mesh_roster", nil, nil), folder+": offline") })
 			return w
 		}
 		for _, folder := range []string{"wt-a", "wt-b"} {

@@ -59,7 +59,6 @@ func awaitStatus(alice *mt.Agent, row string) {
 
 func TestRealHostAnswersMail(t *testing.T) {
 	eachHost(t, hosttest.Names, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-		h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
 		if again := h.Connect(m); strings.Contains(again, "Changed") {
 			t.Errorf("a second connect changed a file:\n%s", again)
 		}
@@ -67,6 +66,7 @@ func TestRealHostAnswersMail(t *testing.T) {
 			mt.Contains(t, h.Run(mt.Binary(t), "doctor", "--home", string(m.Home)), "ok      "+h.Name+": its tools are registered")
 		}
 		id := alice.DM(h.Name, "Question: size")
+		h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
 		h.Prompt("Hello.") // only a hook tells it of the mail
 		if replies := alice.Drain(); len(replies) != 1 || replies[0].Text != "Answer: size" || replies[0].ReplyTo != id {
 			t.Fatalf("got %+v", replies)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -57,6 +58,21 @@ var codexVariables = []string{
 	"MESHMAIL_AGENT", "MESHMAIL_ROLE", "MESHMAIL_JOIN", "MESHMAIL_SPACE", "MESHMAIL_CREDS", "MESHMAIL_BUDGET", "MESHMAIL_CLAIMS",
 	"MESHMAIL_MAILBOX_LIMIT", "MESHMAIL_KEEP", "MESHMAIL_LOG_FORMAT", "MESHMAIL_LOG_LEVEL",
 	"CODEX_HOME", // the sidecar wakes Codex by running it
+}
+
+// UnderCodexDaemon reports whether this process was started by the daemon that Codex's windows share.
+func UnderCodexDaemon() bool {
+	for pid := os.Getppid(); pid > 1; {
+		name, parent := processInfo(pid)
+		if name == "codex" {
+			return slices.Contains(processArgs(pid), "--managed-daemon")
+		}
+		if name != "sh" && name != "bash" && name != serverName { // a shim may stand between
+			break
+		}
+		pid = parent
+	}
+	return false
 }
 
 func (s *Setup) codexServer(d *draft, config object) error {

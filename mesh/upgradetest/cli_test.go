@@ -109,7 +109,6 @@ func connectedHost(m *mt.Mesh) check {
 	mt.Must(m.T, os.Mkdir(filepath.Dir(settings), 0o700))
 	mt.Must(m.T, os.WriteFile(settings, []byte(own), 0o600))
 	m.Run("connect", "claude", "--join", "hosts")
-	hooks := strings.Count(readFile(m, settings), "hook claude")
 
 	// open does as the host would, with what the release wrote in its settings.
 	open := func(m *mt.Mesh) *mt.MCP {
@@ -142,7 +141,7 @@ func connectedHost(m *mt.Mesh) check {
 		mt.Contains(t, window.Call("mesh_inbox", nil), "for the host")
 		window.Close()
 		m.Run("connect", "claude", "--join", "hosts")
-		mt.Equal(t, []int{strings.Count(readFile(m, settings), "hook claude")}, []int{hooks})
+		mt.Equal(t, []int64{gjson.Get(readFile(m, settings), "hooks.Stop.#").Int()}, []int64{1}) // no second group beside the release's
 		m.Run("disconnect", "claude")
 		mt.Equal(t, []string{readFile(m, settings)}, []string{own})
 		if servers := readFile(m, user, ".claude.json"); strings.Contains(servers, "meshmail") {

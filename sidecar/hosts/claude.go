@@ -57,6 +57,9 @@ func (s *Setup) claude() error {
 			hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"}, hook{event: "PostToolUse"}, hook{event: "PermissionRequest"},
 			hook{event: "Notification"}, hook{event: "Stop"}, hook{event: "StopFailure"},
 			hook{"SessionStart", true}, hook{"UserPromptSubmit", true}, hook{"Stop", true})
+		// Subagents share the server, so only a hook can keep them from their parent's mail.
+		doc.hookGroup([]string{"hooks", "PreToolUse"}, matching(s.hookPattern("claude")),
+			object{"matcher": claudeRule + "__.*", "hooks": []object{s.hookEntry("claude", 5)}})
 	})
 }
 

@@ -230,17 +230,20 @@ func (s *Setup) hookPattern(host string) string {
 	return `(` + names + `)'? hook ` + host + ` --home `
 }
 
+// hookEntry ends in "|| true", so that a binary that was moved or removed does not break the host.
+func (s *Setup) hookEntry(host string, timeout int) object {
+	return object{"type": "command", "command": shellescape.QuoteCommand(s.argv("hook", host)) + " 2>/dev/null || true", "timeout": timeout}
+}
+
 // setHooks puts hooks in the form that Claude Code, Codex and Gemini share.
 func (s *Setup) setHooks(doc *settings, host string, timeout int, hooks ...hook) {
 	ours := matching(s.hookPattern(host))
 	groups := map[string][]object{}
 	for _, h := range hooks {
-		// With "|| true" a binary that was moved or removed does not break the host.
-		command := shellescape.QuoteCommand(s.argv("hook", host))
-		entry := object{"type": "command", "command": command + " 2>/dev/null || true", "timeout": timeout}
+		entry := s.hookEntry(host, timeout)
 		if h.waits {
 			// Claude Code kills a hook at its timeout, and a timer cannot go much past 24 days.
-			entry["command"], entry["asyncRewake"], entry["timeout"] = command+" --wait", true, 24*24*3600
+			entry["command"], entry["asyncRewake"], entry["timeout"] = shellescape.QuoteCommand(s.argv("hook", host))+" --wait", true, 24*24*3600
 		}
 		groups[h.event] = append(groups[h.event], entry)
 	}

@@ -150,7 +150,7 @@ func othersIn(t *rapid.T, path, text string) any {
 					delete(v, key)
 				}
 			}
-			if len(v) == 0 {
+			if len(v) == 0 || v["matcher"] == "mcp__meshmail__.*" {
 				return nil
 			}
 		case []any:

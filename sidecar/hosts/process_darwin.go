@@ -37,3 +37,6 @@ func inputIsRedirected(pid int) bool {
 
 // codexTerminals finds none, since no sysctl gives another process's folder.
 func codexTerminals(string) []int { return nil }
+
+// showing reports whether a terminal process is still there.
+func showing(pid int) bool { return running(pid) }

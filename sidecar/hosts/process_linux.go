@@ -1,12 +1,15 @@
 package hosts
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // processInfo returns a process's name and parent, or nothing if it has ended.
@@ -71,4 +74,16 @@ func sameFolder(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// showing reports whether a terminal process still has its interface on screen. One that
+// was quit can take seconds to end, but it puts the terminal back in line mode at once.
+func showing(pid int) bool {
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/fd/0", unix.O_RDONLY|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return errors.Is(err, unix.EACCES) // as after su, when the terminal is another user's
+	}
+	defer func() { _ = unix.Close(fd) }()
+	modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return err == nil && modes.Lflag&unix.ICANON == 0
 }

@@ -41,7 +41,7 @@ func (s *Seat) takeOver(ctx context.Context) {
 		s.window.Terminal, s.window.Replaces = s.window.Replaces, 0
 	}
 	for _, w := range s.siblings() {
-		if w.Terminal == 0 || w.Terminal != s.window.Terminal && running(w.Terminal) {
+		if w.Terminal == 0 || w.Terminal != s.window.Terminal && showing(w.Terminal) {
 			continue
 		}
 		var answer protocol.Notice
@@ -72,7 +72,7 @@ func (s *Seat) hide(ctx context.Context) {
 // followTerminal hides a thread whose terminal has ended. A prompt from a person shows that it has one again. It needs mu.
 func (s *Seat) followTerminal(ctx context.Context, prompted bool) {
 	s.active = time.Now()
-	if !s.window.Hidden && (s.window.Terminal == 0 || running(s.window.Terminal)) {
+	if !s.window.Hidden && (s.window.Terminal == 0 || showing(s.window.Terminal)) {
 		return
 	}
 	if !prompted {
@@ -100,7 +100,7 @@ const subagentDelay = time.Second
 func (s *Seat) unseen() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if terminal := s.window.Terminal; terminal != 0 && (!running(terminal) || slices.ContainsFunc(s.siblings(), func(w window) bool {
+	if terminal := s.window.Terminal; terminal != 0 && (!showing(terminal) || slices.ContainsFunc(s.siblings(), func(w window) bool {
 		return w.Replaces == terminal && !w.Passing && w.Since.Sub(s.active) > subagentDelay
 	})) {
 		s.hide(s.life)

@@ -9,11 +9,13 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
 )
 
-// startTerminal starts a process that looks like Codex's terminal interface, and returns what ends it.
+// startTerminal starts a process that looks like Codex's terminal interface, and returns what quits it.
+// Like Codex, it then leaves raw mode and is slow to end.
 func startTerminal(t *testing.T, dir string) (quit func()) {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
@@ -24,6 +26,8 @@ func startTerminal(t *testing.T, dir string) (quit func()) {
 	mt.Must(t, err)
 	input, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	mt.Must(t, err)
+	lineMode, err := term.MakeRaw(int(input.Fd()))
+	mt.Must(t, err)
 	program := filepath.Join(t.TempDir(), "codex")
 	mt.Must(t, os.Symlink("/bin/sh", program))
 	cmd := exec.CommandContext(t.Context(), program, "-c", "echo; read line")
@@ -33,9 +37,8 @@ func startTerminal(t *testing.T, dir string) (quit func()) {
 	mt.Must(t, cmd.Start())
 	_, err = out.Read(make([]byte, 1))
 	mt.Must(t, err)
-	quit = func() { _, _, _, _ = cmd.Process.Kill(), cmd.Wait(), input.Close(), master.Close() }
-	t.Cleanup(quit)
-	return quit
+	t.Cleanup(func() { _, _, _, _ = cmd.Process.Kill(), cmd.Wait(), input.Close(), master.Close() })
+	return func() { mt.Must(t, term.Restore(int(input.Fd()), lineMode)) }
 }
 
 func TestCodexNameFollowsTheTerminal(t *testing.T) {

@@ -61,10 +61,11 @@ func (r spaceRow) String() string {
 	if !r.LastUse.IsZero() {
 		line += ", last used " + framing.Age(time.Since(r.LastUse)) + " ago"
 	}
+	lines := []string{line}
 	for _, folder := range r.Folders {
-		line += "\n  " + framing.Line(folder)
+		lines = append(lines, framing.Line(folder))
 	}
-	return line
+	return strings.Join(lines, "\n  ")
 }
 
 func (s *settings) inSpace(ctx context.Context, space string, do func(*admin.Operator) error) error {

@@ -14,7 +14,7 @@ import (
 func ForgetIfUnused(ctx context.Context, cfg Config) error {
 	dir := cfg.Home.AgentDir(cfg.Space, cfg.Agent)
 	if _, err := os.Stat(dir); err != nil {
-		return nil //nolint:nilerr // the name was never taken
+		return nil // the name was never taken
 	}
 	op, err := Operate(ctx, cfg)
 	if err != nil {

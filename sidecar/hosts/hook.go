@@ -129,7 +129,7 @@ func (h Hook) Report(ctx context.Context) []byte {
 // mayWait reports whether the hook runs in the background, where waiting holds nothing up.
 func (h Hook) mayWait() bool {
 	if h.Host != "claude" {
-		return !isOneShot(h.Host) // our own plugin runs it, and a wake would add a second answer to a one-shot run
+		return true // our own plugin runs it
 	}
 	// Outside its terminal interface, Claude Code waits for a background hook before it goes on or exits.
 	if os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "0" || cmp.Or(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "cli") != "cli" {

@@ -228,7 +228,7 @@ func TestRealOpenCodeKeepsOldOutputOutOfThePrompt(t *testing.T) {
 			if calls > 61 {
 				retrieved = r.News
 			} else if lastRequest = len(r.Body); strings.Contains(r.All, "id art_") {
-				return hosttest.Step{Tool: "artifact_retrieve", Args: map[string]any{"id": regexp.MustCompile(`art_\w+`).FindString(r.All), "maxLines": 2000}}
+				return hosttest.Step{Tool: "artifact_retrieve", Args: map[string]any{"id": regexp.MustCompile(`art_[\w-]+`).FindString(r.All), "maxLines": 2000}}
 			}
 			return hosttest.Step{Text: "Done."}
 		})

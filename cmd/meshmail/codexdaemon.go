@@ -1,8 +1,9 @@
 package main
 
 import (
-	"fmt"
 	"os"
+
+	"github.com/spf13/cobra"
 
 	"github.com/meshmail/meshmail/sidecar/hosts"
 )
@@ -10,13 +11,10 @@ import (
 // Codex's daemon serves every window with the environment of the one that started it, even after
 // that one has closed. A name or role from there would give its mail to a window that was never
 // given it, so the variables are dropped before any setting is read.
-func init() {
-	if len(os.Args) < 2 || os.Args[1] != "mcp" {
-		return
-	}
+func dropDaemonVariables(cmd *cobra.Command, _ []string) {
 	for _, variable := range variables {
 		if os.Getenv(variable) != "" && hosts.UnderCodexDaemon() {
-			fmt.Fprintf(os.Stderr, "%s is not used, since Codex's daemon shares it among all windows: run codex --no-daemon\n", variable)
+			cmd.PrintErrf("%s is not used, since Codex's daemon shares it among all windows: run codex --no-daemon\n", variable)
 			_ = os.Unsetenv(variable)
 		}
 	}

@@ -18,6 +18,7 @@ func mcpCommand(s *settings) *cobra.Command {
 		Long: `Serve MCP on standard input and output, and JSON-RPC as "sidecar" does. Without
 --as, the agent takes its host's name with the lowest free number: claude, claude-2,
 or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`,
+		PreRun: dropDaemonVariables,
 		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
 			prepareToStay()
 			ctx := cmd.Context()

@@ -1,6 +1,7 @@
 package mesh_test
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -24,9 +25,13 @@ func staying(m *mt.Mesh, args ...string) (cmd *exec.Cmd, endsRevoked func()) {
 	cmd = m.Command(args...)
 	cmd.Stderr = &complaint
 	in, err := cmd.StdinPipe()
-	mt.Must(m.T, errors.Join(err, cmd.Start()))
+	out, outErr := cmd.StdoutPipe()
+	mt.Must(m.T, errors.Join(err, outErr, cmd.Start()))
 	m.T.Cleanup(func() { _ = cmd.Process.Kill() })
 	_, err = fmt.Fprintln(in, `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"x","version":"1"}}}`)
+	mt.Must(m.T, err)
+	// It counts as online before its start is over, and a refusal then would only fail the start.
+	_, err = bufio.NewReader(out).ReadString('\n')
 	mt.Must(m.T, err)
 	return cmd, func() {
 		m.T.Helper()

@@ -105,7 +105,7 @@ func TestThreeWorkersServeSixtyRequests(t *testing.T) {
 	asked := times(60, func(int) string { return alice.Ask("reviewer", "look") })
 	doomed.awaitRuns(1)
 	mt.Eventually(t, "the roster says why", func() bool {
-		return strings.Contains(alice.Call("mesh_roster", nil, nil), "paused\n  the executor is unavailable")
+		return regexp.MustCompile(`: paused.*\n  the executor is unavailable`).MatchString(alice.Call("mesh_roster", nil, nil))
 	})
 	sound.worker("--role", "reviewer", "--concurrency", "3", "--daily-cost", "0")
 	mt.Must(t, victim.Process.Kill())

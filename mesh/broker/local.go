@@ -203,23 +203,34 @@ func (l Local) Stop(ctx context.Context) (bool, error) {
 	if err := os.WriteFile(l.path(stoppedFile), nil, 0o600); err != nil {
 		return false, err
 	}
-	a, ok := l.Running()
-	if !ok {
+	if !l.alive() {
 		return false, nil
 	}
 	// Every acknowledged message is on disk, so a broker that will not go can be killed.
+	var a Address
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		// One that cannot be signalled from here stops by itself when it sees the file.
-		if l.runsAs(a) {
-			if err := syscall.Kill(a.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
-				return true, err
-			}
-		}
+		signalled := false
 		for giveUp := time.Now().Add(10 * time.Second); time.Now().Before(giveUp) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
 			if !l.alive() {
 				return true, nil
 			}
+			// It has no address while it repairs its files.
+			if a.PID == 0 {
+				a, _ = l.Running()
+			}
+			if signalled || a.PID == 0 {
+				continue
+			}
+			// One that cannot be signalled from here stops by itself when it sees the file.
+			if signalled = true; l.runsAs(a) {
+				if err := syscall.Kill(a.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
+					return true, err
+				}
+			}
 		}
+	}
+	if a.PID == 0 {
+		return true, fmt.Errorf("the broker is starting or repairing its files, and stops once that is done; see %s", l.path(logFile))
 	}
 	return true, fmt.Errorf("the broker did not stop: it is process %d where it was started, which may be a container", a.PID)
 }

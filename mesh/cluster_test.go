@@ -135,11 +135,9 @@ func acrossMachines(t *testing.T, m *mt.Mesh) {
 	mt.Contains(t, string(out), "exists")
 }
 
-// trespass tries, with eve's own credential, all that it must not allow.
-func trespass(t *testing.T, eves string) {
-	nc, complaints, err := dial(t, eves, nats.UserCredentials(eves))
-	mt.Must(t, err)
-	refused := func(what string, err error) {
+// refusalCheck returns a check that the broker answers what a connection has just sent with a complaint.
+func refusalCheck(t *testing.T, complaints <-chan error) func(what string, err error) {
+	return func(what string, err error) {
 		t.Helper()
 		mt.Must(t, err)
 		select {
@@ -149,6 +147,13 @@ func trespass(t *testing.T, eves string) {
 			t.Fatalf("%s was not refused", what)
 		}
 	}
+}
+
+// trespass tries, with eve's own credential, all that it must not allow.
+func trespass(t *testing.T, eves string) {
+	nc, complaints, err := dial(t, eves, nats.UserCredentials(eves))
+	mt.Must(t, err)
+	refused := refusalCheck(t, complaints)
 	forbidden := []string{
 		wire.Mail("bob", "alice"), wire.Post("open", "alice"), wire.Ask("reviewer", "alice"), wire.Receipt("alice", "bob"), wire.Live(wire.Mail("bob", "alice")),
 		wire.Post("news", "eve"), wire.Mention("bob", "news", "eve"), wire.Position("bob"), wire.DirectGet(wire.Positions) + "." + wire.Position("bob"),

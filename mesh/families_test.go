@@ -3,7 +3,6 @@ package mesh_test
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -58,16 +57,7 @@ func TestInvitationCoversKindsThatDoNotExistYet(t *testing.T) {
 		mt.Must(t, err)
 	}
 
-	refused := func(what string, err error) {
-		t.Helper()
-		mt.Must(t, err)
-		select {
-		case err := <-complaints:
-			mt.Contains(t, err.Error(), "Permissions Violation")
-		case <-time.After(mt.Patience):
-			t.Fatalf("%s was not refused", what)
-		}
-	}
+	refused := refusalCheck(t, complaints)
 	for _, forged := range []string{
 		wire.Shared("novel", "k", "bob"), wire.Own("novel", "k", "bob"), wire.Addressed("eve", "novel", "k", "bob"),
 		wire.Signal(wire.Everyone, "novel", "bob"), wire.Live(wire.Shared("novel", "k", "eve")),

@@ -21,16 +21,22 @@ type Repository string
 
 // RepositoryOf returns the repository that holds dir. It reads git's files, since running git would double the time of a one-shot command.
 func RepositoryOf(dir string) Repository {
+	_, common := checkoutOf(dir)
+	return Repository(common)
+}
+
+// checkoutOf returns the top folder of the checkout that holds dir, and its common git folder. Both are "" outside git.
+func checkoutOf(dir string) (top, common string) {
 	dir, _ = filepath.EvalSymlinks(dir)
 	for ; dir != ""; dir = filepath.Dir(dir) {
 		if common, ok := commonDir(dir); ok {
-			return Repository(common)
+			return dir, common
 		}
 		if dir == filepath.Dir(dir) {
 			break
 		}
 	}
-	return ""
+	return "", ""
 }
 
 // Folder returns the repository's main checkout, or the repository itself if it is bare.

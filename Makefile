@@ -3,7 +3,7 @@ LINT := .cache/lint-$(LINT_VERSION)/golangci-lint
 # Tests wait on processes more than they compute. The seed makes property tests repeat.
 TEST := RAPID_SEED=1 go test -count=1 -parallel 6
 
-.PHONY: build dist demo test test-browser test-race test-python test-hosts test-faults test-upgrade fuzz lint lint-python lint-typescript bench docs
+.PHONY: build dist demo test test-browser test-race test-python test-hosts lock-hosts test-faults test-upgrade fuzz lint lint-python lint-typescript bench docs
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/meshmail ./cmd/meshmail
@@ -61,11 +61,21 @@ test-upgrade: $(RELEASED)
 HOSTS := .cache/hosts
 NODE := PATH=$(CURDIR)/$(HOSTS)/tools/bin:$(CURDIR)/$(HOSTS)/node_modules/.bin:$$PATH
 
-$(HOSTS)/installed: sidecar/hosts/hosttest/package.json
+PINS := sidecar/hosts/hosttest
+
+$(HOSTS)/tools/bin/npm:
 	micromamba create -q -y -p $(CURDIR)/$(HOSTS)/tools -c conda-forge nodejs=24 tmux
-	cp $< $(HOSTS)
-	$(NODE) npm install --no-package-lock --no-audit --no-fund --prefix $(HOSTS)
+
+$(HOSTS)/installed: $(PINS)/package.json $(PINS)/package-lock.json | $(HOSTS)/tools/bin/npm
+	cp $^ $(HOSTS)
+	$(NODE) npm ci --no-audit --no-fund --prefix $(HOSTS)
 	touch $@
+
+# Run after a change to package.json. The lockfile keeps hashes and no URL, so it works with any registry.
+lock-hosts: | $(HOSTS)/tools/bin/npm
+	cd $(PINS) && $(NODE) npm install --package-lock-only --omit-lockfile-registry-resolved --no-audit --no-fund
+	cd $(PINS) && $(NODE) node -e 'const drop = (key, value) => ["funding", "deprecated"].includes(key) ? undefined : value;'\
+	'fs.writeFileSync("package-lock.json", JSON.stringify(require("./package-lock.json"), drop, 2) + "\n")'
 
 # RUN narrows it, as in RUN=/claude.
 test-hosts: $(HOSTS)/installed

@@ -1,0 +1,33 @@
+package hosts_test
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"testing"
+
+	mt "github.com/meshmail/meshmail/mesh/meshtest"
+)
+
+func TestHostLockfileWorksWithAnyRegistryAndPlatform(t *testing.T) {
+	t.Parallel()
+	text, err := os.ReadFile("hosttest/package-lock.json")
+	mt.Must(t, err)
+	if url := regexp.MustCompile(`.*(://|"resolved").*`).Find(text); url != nil {
+		t.Errorf("the lockfile has a URL, which make lock-hosts leaves out: %s", url)
+	}
+	var lock struct {
+		Packages map[string]struct{ Integrity string }
+	}
+	mt.Must(t, json.Unmarshal(text, &lock))
+	for path, p := range lock.Packages {
+		if path != "" && p.Integrity == "" {
+			t.Errorf("%s has no hash", path)
+		}
+	}
+	for _, host := range []string{"@anthropic-ai/claude-code", "@openai/codex", "opencode"} {
+		for _, platform := range []string{"linux-x64", "linux-arm64", "darwin-x64", "darwin-arm64"} {
+			mt.Contains(t, string(text), "node_modules/"+host+"-"+platform+`"`)
+		}
+	}
+}

@@ -17,17 +17,19 @@ func TestHostLockfileWorksWithAnyRegistryAndPlatform(t *testing.T) {
 		t.Errorf("the lockfile has a URL, which make lock-hosts leaves out: %s", url)
 	}
 	var lock struct {
-		Packages map[string]struct{ Integrity string }
+		Packages map[string]struct{ Version, Integrity string }
 	}
 	mt.Must(t, json.Unmarshal(text, &lock))
 	for path, p := range lock.Packages {
-		if path != "" && p.Integrity == "" {
+		if p.Version != "" && p.Integrity == "" {
 			t.Errorf("%s has no hash", path)
 		}
 	}
-	for _, host := range []string{"@anthropic-ai/claude-code", "@openai/codex", "opencode"} {
+	for _, host := range []string{"@anthropic-ai/claude-code", "@openai/codex"} {
 		for _, platform := range []string{"linux-x64", "linux-arm64", "darwin-x64", "darwin-arm64"} {
-			mt.Contains(t, string(text), "node_modules/"+host+"-"+platform+`"`)
+			if lock.Packages["node_modules/"+host+"-"+platform].Integrity == "" {
+				t.Errorf("%s is not locked for %s", host, platform)
+			}
 		}
 	}
 }

@@ -47,7 +47,7 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 		if !slices.Contains(hosts.Names(), host) {
 			return usage{fmt.Errorf("%s is not a host; the hosts are %s", message.Quote(args[0]), strings.Join(hosts.Names(), ", "))}
 		}
-		if trim && host != "opencode" {
+		if trim && !hosts.TrimsContext(host) {
 			return usage{errors.New("--trim-context is only for opencode: no other host lets a hook rewrite old output")}
 		}
 		setup := hosts.Setup{TrimContext: trim, DryRun: dry, Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}

@@ -1,6 +1,7 @@
 package hosts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,17 +10,33 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 )
 
-var claudeHost = descriptor{
-	plan:    (*Setup).claude,
-	servers: func(s *Setup) []setting { return []setting{{s.claudeState(), "mcpServers." + serverName}} },
-	lock:    lockClaudeState,
-	inspect: inspectClaude,
-	advice:  "Start Claude Code again to use it.",
+func init() {
+	register(descriptor{
+		name:    "claude",
+		plan:    (*Setup).claude,
+		servers: func(s *Setup) []setting { return []setting{{s.claudeState(), "mcpServers." + serverName}} },
+		lock:    lockClaudeState,
+		inspect: inspectClaude,
+		advice:  "Start Claude Code again to use it.",
+
+		commandLine: &commandLine{
+			commands: []string{"mcp", "doctor"}, flags: []string{"-p", "--print"},
+			valued: []string{"--agent", "--model", "-n", "--name", "-r", "--resume", "--settings", "-w", "--worktree"},
+		},
+		headless:                func([]string) bool { return strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-") },
+		shellMarks:              []string{"CLAUDECODE", "CLAUDE_CODE_SESSION_ID"},
+		conversationVariable:    "CLAUDE_CODE_SESSION_ID",
+		serverKnowsConversation: true,
+
+		mayWait: claudeMayWait,
+	})
 }
 
 // claudeRule is the permission rule that covers all of meshmail's tools.
@@ -86,6 +103,18 @@ func lockClaudeState(ctx context.Context, s *Setup) (unlock func(), err error) {
 			return nil, fmt.Errorf("another program holds %s: try again", lock)
 		}
 	}
+}
+
+func claudeMayWait(h Hook) bool {
+	// Outside its terminal interface, Claude Code waits for a background hook before it goes on or exits.
+	if os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "0" || cmp.Or(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "cli") != "cli" {
+		return false
+	}
+	// Other programs load Claude Code's hooks, and run each to its end.
+	if w, _ := h.window(); w.Socket != "" {
+		return cmp.Or(w.Host, h.Host) == h.Host
+	}
+	return os.Getenv("CLAUDE_PID") == strconv.Itoa(hostProcess())
 }
 
 func inspectClaude(in *Inspection, dir string) {

@@ -11,15 +11,31 @@ import (
 	"time"
 
 	"github.com/tidwall/gjson"
-
-	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
-var codexHost = descriptor{
-	plan:    (*Setup).codex,
-	servers: func(s *Setup) []setting { return []setting{{s.codexFile("config.toml"), "mcp_servers." + serverName}} },
-	inspect: inspectCodex,
-	advice:  "Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.",
+func init() {
+	register(descriptor{
+		name:    "codex",
+		plan:    (*Setup).codex,
+		servers: func(s *Setup) []setting { return []setting{{s.codexFile("config.toml"), "mcp_servers." + serverName}} },
+		inspect: inspectCodex,
+		advice:  "Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.",
+
+		commandLine:          &codexCommandLine,
+		shellMarks:           []string{"CODEX_THREAD_ID"},
+		conversationVariable: "CODEX_THREAD_ID",
+		terminals:            codexTerminals,
+
+		wake: wakeCodex,
+	})
+}
+
+var codexCommandLine = commandLine{
+	commands: []string{"exec", "e", "review", "mcp"},
+	valued: []string{
+		"-a", "--ask-for-approval", "--add-dir", "-C", "--cd", "-c", "--config", "--disable", "--enable",
+		"-i", "--image", "--local-provider", "-m", "--model", "-p", "--profile", "-s", "--sandbox",
+	},
 }
 
 func (s *Setup) codexFile(name string) string {
@@ -126,30 +142,12 @@ func inspectCodex(in *Inspection, dir string) {
 	}
 }
 
-// wakeCodex queues each notice on the seat's thread, since no hook of Codex can start a turn.
-func (s *Seat) wakeCodex() {
-	for s.life.Err() == nil {
-		waking := s.waking()
-		text := waking.Wait(s.life)
-		if text == "" {
-			continue
-		}
-		s.mu.Lock()
-		thread := s.window.Conversation
-		s.mu.Unlock()
-		ctx, cancel := context.WithTimeout(s.life, 30*time.Second)
-		cmd := exec.CommandContext(ctx, "codex", "queue", "--thread="+thread, "--message="+text)
-		cmd.WaitDelay = time.Second
-		out, err := cmd.CombinedOutput()
-		cancel()
-		if err != nil && s.life.Err() == nil {
-			s.cfg.Log.Warn("Codex was not woken", "err", err, "output", string(out))
-			waking.Event(s.life, protocol.Event{Event: protocol.Failed})
-			// Meanwhile nobody waits, so the roster says that nothing will wake it.
-			select {
-			case <-time.After(30 * time.Second):
-			case <-s.life.Done():
-			}
-		}
+// wakeCodex queues a notice on a thread, since no hook of Codex can start a turn.
+func wakeCodex(ctx context.Context, thread, notice string) error {
+	cmd := exec.CommandContext(ctx, "codex", "queue", "--thread="+thread, "--message="+notice)
+	cmd.WaitDelay = time.Second
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
 	}
+	return nil
 }

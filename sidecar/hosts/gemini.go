@@ -3,13 +3,30 @@ package hosts
 import (
 	"path/filepath"
 	"regexp"
+	"slices"
+
+	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
-var geminiHost = descriptor{
-	plan:    (*Setup).gemini,
-	servers: func(s *Setup) []setting { return []setting{{s.geminiSettings(), "mcpServers." + serverName}} },
-	inspect: inspectGemini,
-	advice:  "Start Gemini CLI again to use it. It hears of mail during a turn; nothing can wake it when idle.",
+func init() {
+	register(descriptor{
+		name:    "gemini",
+		plan:    (*Setup).gemini,
+		servers: func(s *Setup) []setting { return []setting{{s.geminiSettings(), "mcpServers." + serverName}} },
+		inspect: inspectGemini,
+		advice:  "Start Gemini CLI again to use it. It hears of mail during a turn; nothing can wake it when idle.",
+
+		commandLine: &commandLine{commands: []string{"mcp"}, flags: []string{"-p", "--prompt"}, valued: []string{"-i", "--prompt-interactive", "-m", "--model"}},
+		// Piped input is its one prompt, unless an editor drives it that way.
+		headless: func(args []string) bool {
+			return args != nil && inputIsRedirected(hostProcess()) && !slices.Contains(args, "--acp") && !slices.Contains(args, "--experimental-acp")
+		},
+		shellMarks: []string{"GEMINI_CLI"},
+
+		events: map[string]string{
+			"BeforeAgent": protocol.Prompted, "AfterTool": protocol.UsedTool, "ToolPermission": protocol.Waiting, "AfterAgent": protocol.Stopping,
+		},
+	})
 }
 
 var geminiJSON = dialect{comments: true}

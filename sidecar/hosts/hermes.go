@@ -14,12 +14,15 @@ import (
 //go:embed plugins/hermes/*.py plugins/hermes/plugin.yaml
 var hermesPlugin embed.FS
 
-var hermesHost = descriptor{
-	plan: (*Setup).hermes,
-	servers: func(s *Setup) []setting {
-		return []setting{{s.hermesFile("plugins", serverName, "settings.json"), "@this"}}
-	},
-	advice: "Start Hermes again to use it, or run: hermes gateway restart",
+func init() {
+	register(descriptor{
+		name: "hermes",
+		plan: (*Setup).hermes,
+		servers: func(s *Setup) []setting {
+			return []setting{{s.hermesFile("plugins", serverName, "settings.json"), "@this"}}
+		},
+		advice: "Start Hermes again to use it, or run: hermes gateway restart",
+	})
 }
 
 func (s *Setup) hermesFile(names ...string) string {

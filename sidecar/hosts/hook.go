@@ -5,9 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -42,14 +40,11 @@ type Hook struct {
 	Params json.RawMessage `json:"params"`
 }
 
-var events = map[string]string{
-	"SessionStart":     protocol.Started,
-	"UserPromptSubmit": protocol.Prompted, "BeforeAgent": protocol.Prompted,
-	"PostToolUse": protocol.UsedTool, "AfterTool": protocol.UsedTool,
-	"PermissionRequest": protocol.Waiting, "ToolPermission": protocol.Waiting,
-	"Stop": protocol.Stopping, "AfterAgent": protocol.Stopping,
-	"Idle": protocol.Idle, "idle_prompt": protocol.Idle,
-	"StopFailure": protocol.Failed,
+// commonEvents are Claude Code's names for events, which most hosts have taken over.
+var commonEvents = map[string]string{
+	"SessionStart": protocol.Started, "UserPromptSubmit": protocol.Prompted, "PostToolUse": protocol.UsedTool,
+	"PermissionRequest": protocol.Waiting, "Stop": protocol.Stopping, "idle_prompt": protocol.Idle, "StopFailure": protocol.Failed,
+	"Idle": protocol.Idle, // for meshmail's own plugins
 }
 
 // ourPrompt matches meshmail's own words in a prompt, which a host may have wrapped.
@@ -72,7 +67,7 @@ func (h Hook) Relay(ctx context.Context, method string) (result json.RawMessage)
 }
 
 func (h Hook) window() (w window, unsure bool) {
-	return findWindow(h.Home, h.Conversation, h.Dir, h.Host == "codex")
+	return findWindow(h.Home, h.Conversation, h.Dir, descriptors[h.Host].sharesProcess())
 }
 
 func (h Hook) call(ctx context.Context, method string, params, result any) error {
@@ -99,7 +94,8 @@ func (h Hook) Report(ctx context.Context) []byte {
 	if h.Subagent != "" {
 		return h.reportSubagent(ctx)
 	}
-	e := protocol.Event{Event: events[cmp.Or(h.Notification, h.Name)], Session: h.Conversation}
+	name := cmp.Or(h.Notification, h.Name)
+	e := protocol.Event{Event: cmp.Or(descriptors[h.Host].events[name], commonEvents[name]), Session: h.Conversation}
 	if e.Event == "" {
 		return nil
 	}
@@ -126,26 +122,10 @@ func (h Hook) Report(ctx context.Context) []byte {
 	return out
 }
 
-// mayWait reports whether the hook runs in the background, where waiting holds nothing up.
-func (h Hook) mayWait() bool {
-	if h.Host != "claude" {
-		return true // our own plugin runs it
-	}
-	// Outside its terminal interface, Claude Code waits for a background hook before it goes on or exits.
-	if os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "0" || cmp.Or(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "cli") != "cli" {
-		return false
-	}
-	// Other programs load Claude Code's hooks, and run each to its end.
-	if w, _ := h.window(); w.Socket != "" {
-		return cmp.Or(w.Host, h.Host) == h.Host
-	}
-	return os.Getenv("CLAUDE_PID") == strconv.Itoa(hostProcess())
-}
-
 // Wait returns the notice that should wake the host. It is empty if a later
 // hook has taken over, or the host has ended or has no sidecar.
 func (h Hook) Wait(ctx context.Context) string {
-	if h.Subagent != "" || !h.mayWait() {
+	if mayWait := descriptors[h.Host].mayWait; h.Subagent != "" || mayWait != nil && !mayWait(h) {
 		return ""
 	}
 	// Of two waits the later one stands, so a sidecar that moves to another name costs one retry.

@@ -3,7 +3,6 @@ package hosts
 import (
 	"context"
 	"crypto/rand"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,42 +17,10 @@ type commandLine struct {
 	commands, flags, valued []string
 }
 
-// commandLines has an entry for each host whose windows are known.
-var commandLines = map[string]commandLine{
-	"claude": {
-		commands: []string{"mcp", "doctor"}, flags: []string{"-p", "--print"},
-		valued: []string{"--agent", "--model", "-n", "--name", "-r", "--resume", "--settings", "-w", "--worktree"},
-	},
-	"codex": {
-		commands: []string{"exec", "e", "review", "mcp"},
-		valued: []string{
-			"-a", "--ask-for-approval", "--add-dir", "-C", "--cd", "-c", "--config", "--disable", "--enable",
-			"-i", "--image", "--local-provider", "-m", "--model", "-p", "--profile", "-s", "--sandbox",
-		},
-	},
-	"opencode": {commands: []string{"run", "mcp"}, valued: []string{"--agent", "--log-level", "-m", "--model", "--prompt", "-s", "--session"}},
-	"gemini":   {commands: []string{"mcp"}, flags: []string{"-p", "--prompt"}, valued: []string{"-i", "--prompt-interactive", "-m", "--model"}},
-}
-
-func knownHost(host string) bool {
-	_, ok := commandLines[host]
-	return ok
-}
-
 // isOneShot reports whether the host that started this process is a run with no window.
-func isOneShot(host string) bool {
-	if host == "claude" && strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-") {
-		return true
-	}
-	args, ok := hostArgs(host, processArgs(hostProcess()))
-	if !ok {
-		return false
-	}
-	// Gemini CLI takes piped input as its one prompt, unless an editor drives it that way.
-	if host == "gemini" && inputIsRedirected(hostProcess()) && !slices.Contains(args, "--acp") && !slices.Contains(args, "--experimental-acp") {
-		return true
-	}
-	return commandLines[host].isOneShot(args)
+func (d descriptor) isOneShot() bool {
+	args, _ := hostArgs(d.name, processArgs(hostProcess()))
+	return d.headless != nil && d.headless(args) || d.commandLine.isOneShot(args)
 }
 
 // hostArgs returns what follows the host's program in argv, where an interpreter and its flags may come first.
@@ -84,7 +51,7 @@ func (c commandLine) isOneShot(args []string) bool {
 	return false
 }
 
-func (s *Seat) passingName() string { return s.host + "-run-" + strings.ToLower(rand.Text()[:6]) }
+func (s *Seat) passingName() string { return s.host.name + "-run-" + strings.ToLower(rand.Text()[:6]) }
 
 // pass gives the seat a name that no window ever has, and no role or channel. It needs mu.
 func (s *Seat) pass() {

@@ -17,7 +17,7 @@ func TestOneShotRunsAreKnownByTheirArguments(t *testing.T) {
 	} {
 		for line, want := range lines {
 			args, _ := hostArgs(host, strings.Fields(line))
-			if got := commandLines[host].isOneShot(args); got != want {
+			if got := descriptors[host].commandLine.isOneShot(args); got != want {
 				t.Errorf("%s: one-shot is %t", line, got)
 			}
 		}

@@ -17,13 +17,22 @@ import (
 //go:embed plugins/opencode/meshmail.ts
 var opencodePlugin []byte
 
-var opencodeHost = descriptor{
-	plan: (*Setup).opencode,
-	servers: func(s *Setup) []setting {
-		return []setting{{s.opencodeFile("opencode.jsonc"), "mcp." + serverName}, {s.opencodeFile("opencode.json"), "mcp." + serverName}}
-	},
-	inspect: inspectOpencode,
-	advice:  "Start OpenCode again to use it.",
+func init() {
+	register(descriptor{
+		name: "opencode",
+		plan: (*Setup).opencode,
+		servers: func(s *Setup) []setting {
+			return []setting{{s.opencodeFile("opencode.jsonc"), "mcp." + serverName}, {s.opencodeFile("opencode.json"), "mcp." + serverName}}
+		},
+		inspect:      inspectOpencode,
+		advice:       "Start OpenCode again to use it.",
+		trimsContext: true,
+
+		commandLine: &commandLine{commands: []string{"run", "mcp"}, valued: []string{"--agent", "--log-level", "-m", "--model", "--prompt", "-s", "--session"}},
+		shellMarks:  []string{"OPENCODE"},
+
+		cancelsAnswered: true,
+	})
 }
 
 var opencodeJSON = dialect{comments: true, trailingCommas: true, byteOrderMark: true}

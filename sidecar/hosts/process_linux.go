@@ -62,7 +62,7 @@ func codexTerminals(dir string) (pids []int) {
 			}
 			cwd = filepath.Join(cwd, args[i+1])
 		}
-		if ok && sameFolder(cwd, dir) && !slices.Contains(args, "--no-daemon") && !commandLines["codex"].isOneShot(args) {
+		if ok && sameFolder(cwd, dir) && !slices.Contains(args, "--no-daemon") && !codexCommandLine.isOneShot(args) {
 			pids = append(pids, pid)
 		}
 	}

@@ -27,7 +27,7 @@ import (
 // the window turns out to hold a conversation that had one.
 type Seat struct {
 	cfg    sidecar.Config
-	host   string
+	host   descriptor
 	server *mcpserver.Server
 	// named says that the user chose the name, which then stays.
 	named bool
@@ -45,7 +45,7 @@ type Seat struct {
 	car     *sidecar.Sidecar
 	session meshtools.Session
 	window  window
-	codex   sync.Once
+	waker   sync.Once
 	// used says that the model has acted under the name.
 	used bool
 	// active is the time of the last hook or tool call.
@@ -58,21 +58,22 @@ type Seat struct {
 // it takes a name as docs/names.md describes. creds is the path of cfg's invitation.
 func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string, server *mcpserver.Server) (*Seat, error) {
 	host, _, _ := strings.Cut(message.MakeName(clientName, 32), "-")
-	s := &Seat{cfg: cfg, host: cmp.Or(host, "agent"), server: server, named: cfg.Agent != ""}
+	s := &Seat{cfg: cfg, host: descriptors[host], server: server, named: cfg.Agent != ""}
+	s.host.name = cmp.Or(host, "agent")
 	s.cfg.Route = s.route
 	s.life, s.end = context.WithCancel(context.Background())
-	s.window = newWindow(cfg.Home, Identity{Host: s.host, Space: cfg.Space, Creds: creds})
-	if s.automatic = knownHost(s.host) && !s.named && cfg.Invitation == nil; s.automatic {
+	s.window = newWindow(cfg.Home, Identity{Host: s.host.name, Space: cfg.Space, Creds: creds})
+	if s.automatic = s.host.hasWindows() && !s.named && cfg.Invitation == nil; s.automatic {
 		s.worktree = sidecar.LinkedWorktree(s.window.Dir)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.host == "codex" {
+	if s.host.sharesProcess() {
 		s.findTerminal()
 	}
 	var err error
 	switch {
-	case s.automatic && isOneShot(s.host):
+	case s.automatic && s.host.isOneShot():
 		s.pass()
 		err = s.standBy(ctx)
 	case s.automatic && s.mayBeSubagent():
@@ -85,8 +86,8 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string,
 	if err != nil {
 		return nil, err
 	}
-	if s.host == "claude" {
-		s.bind(ctx, os.Getenv("CLAUDE_CODE_SESSION_ID"))
+	if s.host.serverKnowsConversation {
+		s.bind(ctx, os.Getenv(s.host.conversationVariable))
 	}
 	s.background.Go(func() { sweep(cfg) })
 	return s, nil
@@ -217,7 +218,7 @@ func (s *Seat) Confirming(ids []string) { s.waking().Read(wholeIDs(ids)) }
 
 // Cancelled implements mcpserver.Seat.
 func (s *Seat) Cancelled(ids []string) {
-	if s.host != "opencode" { // which cancels every call that succeeded
+	if !s.host.cancelsAnswered {
 		s.current().Inbox.Note(wake.NewReminder(wholeIDs(ids)).String())
 	}
 }
@@ -289,8 +290,8 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 		s.cfg.Log.Warn("this conversation will not get its name back", "err", err)
 	}
 	s.announce()
-	if s.host == "codex" {
-		s.codex.Do(func() { s.background.Go(s.wakeCodex) })
+	if s.host.wake != nil {
+		s.waker.Do(func() { s.background.Go(s.keepWaking) })
 	}
 }
 

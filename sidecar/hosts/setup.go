@@ -23,30 +23,6 @@ const serverName = "meshmail"
 
 type object = map[string]any
 
-// A descriptor is how one host is set up and inspected.
-type descriptor struct {
-	// plan adds the host's changes to a Setup. It writes nothing.
-	plan func(*Setup) error
-	// servers lists where the host may keep the command that starts its sidecar.
-	servers func(*Setup) []setting
-	// lock, if set, keeps the running host from saving its settings until unlock is called.
-	lock func(context.Context, *Setup) (unlock func(), err error)
-	// inspect, if set, adds what only this host's files can say, for a window in dir.
-	inspect func(in *Inspection, dir string)
-	// advice is the last word for whoever connects.
-	advice string
-}
-
-// setting is a gjson path in a file.
-type setting struct{ file, path string }
-
-var descriptors = map[string]descriptor{
-	"claude": claudeHost, "codex": codexHost, "opencode": opencodeHost, "gemini": geminiHost, "hermes": hermesHost,
-}
-
-// Names returns the hosts that can be connected.
-func Names() []string { return slices.Sorted(maps.Keys(descriptors)) }
-
 // Setup registers meshmail with a host, for the user and all projects, or undoes that.
 // It edits the files itself, since the hosts' own commands rewrite other entries too.
 type Setup struct {

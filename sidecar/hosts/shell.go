@@ -1,7 +1,6 @@
 package hosts
 
 import (
-	"cmp"
 	"os"
 	"slices"
 
@@ -18,8 +17,15 @@ type Identity struct {
 	Creds string `json:"creds,omitempty"`
 }
 
-// shellMarks are variables that hosts set for their agents' shell commands.
-var shellMarks = []string{"CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "OPENCODE", "GEMINI_CLI"}
+// inAgentsShell reports whether any host has marked this process's environment.
+func inAgentsShell() bool {
+	for _, d := range descriptors {
+		if slices.ContainsFunc(d.shellMarks, func(name string) bool { return os.Getenv(name) != "" }) {
+			return true
+		}
+	}
+	return false
+}
 
 // ShellIdentity returns the agent whose shell started this process, if one did.
 func ShellIdentity(home sidecar.Home) (Identity, bool) {
@@ -28,15 +34,14 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 		return Identity{}, false
 	}
 	windowsOf := func(pid int) []window {
-		return slices.DeleteFunc(liveWindows(home, pid), func(w window) bool { return !knownHost(w.Host) })
+		return slices.DeleteFunc(liveWindows(home, pid), func(w window) bool { return !descriptors[w.Host].hasWindows() })
 	}
 	isCallers := func(w window) bool {
-		variable := map[string]string{"claude": "CLAUDE_CODE_SESSION_ID", "codex": "CODEX_THREAD_ID"}[w.Host]
-		return w.Conversation != "" && w.Conversation == os.Getenv(variable)
+		return w.Conversation != "" && w.Conversation == os.Getenv(descriptors[w.Host].conversationVariable)
 	}
 	// A shell may replace itself with its command. Without a mark, though, a host's own child is one that it runs for itself.
 	pid := os.Getppid()
-	if !slices.ContainsFunc(shellMarks, func(name string) bool { return os.Getenv(name) != "" }) {
+	if !inAgentsShell() {
 		_, pid = processInfo(pid)
 	}
 	// The nearest host comes first, since one that runs inside another inherits its variables.
@@ -52,7 +57,7 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 		}
 	}
 	// A command that was left in the background has lost its ancestors.
-	if cmp.Or(os.Getenv("CLAUDE_CODE_SESSION_ID"), os.Getenv("CODEX_THREAD_ID")) != "" {
+	if inAgentsShell() {
 		for _, pid := range hosts {
 			windows := windowsOf(pid)
 			if i := slices.IndexFunc(windows, isCallers); i >= 0 {

@@ -56,7 +56,7 @@ func (s *Seat) ensureName(ctx context.Context) error {
 	if err := s.life.Err(); err != nil || s.car != nil {
 		return err
 	}
-	if s.host == "codex" && !s.window.Passing {
+	if s.host.sharesProcess() && !s.window.Passing {
 		s.findTerminal()
 		s.takeOver(ctx)
 	}

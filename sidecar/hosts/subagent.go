@@ -16,7 +16,7 @@ var parentsTools = []string{"mesh_inbox", "mesh_status", "mesh_join", "mesh_leav
 func (h Hook) reportSubagent(ctx context.Context) []byte {
 	_, tool, ours := strings.Cut(h.Tool, serverName+"_")
 	tool = strings.TrimPrefix(tool, "_")
-	if !ours || !slices.Contains(parentsTools, tool) || h.Host == "codex" { // whose subagents have passing names
+	if !ours || !slices.Contains(parentsTools, tool) || descriptors[h.Host].sharesProcess() { // whose subagents have passing names
 		return nil
 	}
 	if h.Name == "PreToolUse" {
@@ -33,9 +33,9 @@ func (h Hook) reportSubagent(ctx context.Context) []byte {
 	return nil
 }
 
-// mayBeSubagent reports whether this server may have been started for a subagent. Codex
-// starts one for each, beside its parent's, and says so only when a tool is called.
+// mayBeSubagent reports whether this server may have been started for a subagent. A host that shares
+// its process starts one for each, beside its parent's, and says so only when a tool is called.
 func (s *Seat) mayBeSubagent() bool {
-	return s.host == "codex" && s.window.Terminal == 0 &&
+	return s.host.sharesProcess() && s.window.Terminal == 0 &&
 		(s.window.Replaces != 0 || slices.ContainsFunc(s.siblings(), func(w window) bool { return w.Conversation != "" }))
 }

@@ -21,7 +21,7 @@ func (s *Seat) siblings() []window {
 // findTerminal takes a terminal in this folder that shows no other thread. Failing that, if there
 // is just one, it notes that this thread may have replaced the one there. It needs mu.
 func (s *Seat) findTerminal() {
-	siblings, all := s.siblings(), codexTerminals(s.window.Dir)
+	siblings, all := s.siblings(), s.host.terminals(s.window.Dir)
 	s.window.Terminal, s.window.Replaces = 0, 0
 	for _, pid := range all {
 		if !slices.ContainsFunc(siblings, func(w window) bool { return w.Terminal == pid }) {

@@ -34,13 +34,13 @@ func (s *Seat) ownerFile(name string) string {
 // baseName returns the name of the first window in this checkout.
 func (s *Seat) baseName() string {
 	if s.worktree.Dir == "" {
-		return s.host
+		return s.host.name
 	}
 	folder := message.MakeName(filepath.Base(s.worktree.Dir), 48)
 	if !strings.ContainsFunc(folder, notDigit) { // claude-2 is the main checkout's
 		folder = "wt" + folder
 	}
-	return s.host + "-" + folder
+	return s.host.name + "-" + folder
 }
 
 func notDigit(r rune) bool { return r < '0' || r > '9' }
@@ -90,7 +90,7 @@ func (s *Seat) claim(name string) (bool, error) {
 // start starts a sidecar under cfg's name, or under this checkout's lowest free one.
 func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar, error) {
 	if cfg.Agent != "" || s.worktree.Dir == "" {
-		return sidecar.StartNumbered(ctx, cfg, s.host)
+		return sidecar.StartNumbered(ctx, cfg, s.host.name)
 	}
 	if _, err := cfg.Home.Keys(); err != nil { // which makes a new home before claim writes in it
 		return nil, err
@@ -114,7 +114,7 @@ func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar,
 // mailElsewhere tells a window in a worktree of unread mail under the main checkout's
 // names, which a sender may have taken for this window's. It is empty if there is none.
 func (s *Seat) mailElsewhere(ctx context.Context) string {
-	names := slices.DeleteFunc(s.cfg.Home.Agents(s.cfg.Space), func(name string) bool { return !numbered(name, s.host) })
+	names := slices.DeleteFunc(s.cfg.Home.Agents(s.cfg.Space), func(name string) bool { return !numbered(name, s.host.name) })
 	if s.worktree.Dir == "" || len(names) == 0 {
 		return ""
 	}

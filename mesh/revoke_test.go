@@ -77,14 +77,32 @@ func TestPassingRefusalEndsNoSidecar(t *testing.T) {
 	m := shared(t)
 	bob := mt.New(t).Start("bob", "--creds", invite(m, "bob"))
 	m.Run("down")
-	mt.Must(t, os.RemoveAll(m.Home.Path("broker", "accounts")))
+	// Without the list of spaces, the broker cannot mend the loss of their accounts.
+	mt.Must(t, errors.Join(os.RemoveAll(m.Home.Path("broker", "accounts")), os.Rename(m.Home.Path("spaces"), m.Home.Path("aside"))))
 	m.Run("up")
 	mt.Eventually(t, "bob is refused", func() bool {
 		_, err := bob.C.Call(t.Context(), "mesh_roster", nil)
 		return errors.Is(err, message.Unreachable) && strings.Contains(err.Error(), "for now it refuses")
 	})
+	m.Run("down")
+	mt.Must(t, os.Rename(m.Home.Path("aside"), m.Home.Path("spaces")))
 	m.Run("dm", "bob", "the space is back")
 	mt.Equal(t, []string{bob.Next().Text}, []string{"the space is back"})
+}
+
+func TestLostAccountsAreBackAtTheStart(t *testing.T) {
+	t.Parallel()
+	m := shared(t)
+	bob, eve := invite(m, "bob"), invite(m, "eve")
+	m.Run("dm", "bob", "kept")
+	m.Run("revoke", "eve")
+	m.Run("down")
+	mt.Must(t, os.RemoveAll(m.Home.Path("broker", "accounts")))
+	m.Run("up")
+	away := mt.New(t)
+	mt.Contains(t, away.Run("inbox", "--creds", bob), "kept")
+	out, _ := away.Command("inbox", "--creds", eve).CombinedOutput()
+	mt.Contains(t, string(out), "refused the credential of eve")
 }
 
 func TestRevocationReachesEveryNode(t *testing.T) {

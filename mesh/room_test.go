@@ -22,7 +22,7 @@ import (
 // limitedMesh returns a home whose broker may store 64 MiB, so that a mailbox holds 4 and the posts 8.
 func limitedMesh(t *testing.T) *mt.Mesh {
 	m := mt.New(t)
-	config, err := m.Keys().ServerConfig(m.Broker().Dir)
+	config, err := m.Keys().ServerConfig(m.Broker().Dir, nil)
 	mt.Must(t, err)
 	config = regexp.MustCompile(`(?m)^\s*max_file_store.*$`).ReplaceAllString(config, "")
 	config = strings.Replace(config, "jetstream {", "jetstream {\n  max_file_store: 64MB", 1)

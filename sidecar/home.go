@@ -103,7 +103,7 @@ func (h Home) ServeBroker(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	local := h.Broker("")
-	config, err := keys.ServerConfig(local.Dir)
+	config, err := keys.ServerConfig(local.Dir, h.Spaces())
 	if err != nil {
 		return err
 	}

@@ -134,6 +134,9 @@ func (h Home) Spaces() (names []string) {
 	return names
 }
 
+// AddSpace lists a space among those of the home, though it may have no agent here.
+func (h Home) AddSpace(space string) error { return os.MkdirAll(h.Path("spaces", space), 0o700) }
+
 func has(dir, name string) bool {
 	_, err := os.Stat(filepath.Join(dir, name))
 	return err == nil

@@ -70,6 +70,9 @@ func inviteCommand(s *settings) *cobra.Command {
 			var invitation *admin.Invitation
 			// Inside save, so that nobody is set up for a file that cannot be written.
 			if err := save(path, 0o600, func(w io.Writer) (err error) {
+				if err := s.Home.AddSpace(s.Space); err != nil {
+					return err
+				}
 				if invitation, err = op.Invite(cmd.Context(), names, grant); err != nil {
 					return err
 				}

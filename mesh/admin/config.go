@@ -3,30 +3,63 @@ package admin
 import (
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/nats-io/jwt/v2"
 )
 
 // ServerConfig returns the nats-server configuration of this machine's broker, which stores its data in dir.
-func (k *Keys) ServerConfig(dir string) (string, error) {
+// spaces are those that the machine has used.
+func (k *Keys) ServerConfig(dir string, spaces []string) (string, error) {
+	lost, err := k.lostAccounts(dir, spaces)
+	if err != nil {
+		return "", err
+	}
 	if k.Network.Listen == "" {
-		return k.config(dir, `listen: "127.0.0.1:-1"`)
+		return k.config(dir, `listen: "127.0.0.1:-1"`, lost...)
 	}
 	host, _, _ := net.SplitHostPort(k.Network.Servers[0])
 	if err := k.writeCertificate(dir, host); err != nil {
 		return "", err
 	}
-	return k.config(dir, fmt.Sprintf("listen: %s\ntls { %s }", quote(k.Network.Listen), tlsFiles(dir)))
+	return k.config(dir, fmt.Sprintf("listen: %s\ntls { %s }", quote(k.Network.Listen), tlsFiles(dir)), lost...)
 }
+
+// lostAccounts returns entries that give the broker back each account whose streams it has and whose record it lacks.
+// With those it opens the streams before it lets anyone in. Opened later, they look missing for a moment, and would be made anew.
+func (k *Keys) lostAccounts(dir string, spaces []string) (entries []string, err error) {
+	for _, space := range spaces {
+		id := k.account(space).public
+		if _, err := os.Stat(filepath.Join(dir, "accounts", id+".jwt")); err == nil {
+			continue
+		}
+		if _, err := os.Stat(filepath.Join(dir, "jetstream", id)); err != nil {
+			continue
+		}
+		unlock, err := k.lock()
+		if err != nil {
+			return nil, err
+		}
+		token, err := k.accountToken(space, new(jwt.AccountClaims), nil, time.Now())
+		if unlock(); err != nil {
+			return nil, err
+		}
+		entries = append(entries, preload(id, token))
+	}
+	return entries, nil
+}
+
+func preload(account, token string) string { return fmt.Sprintf("%s: %q", account, token) }
 
 func tlsFiles(dir string) string {
 	return fmt.Sprintf("cert_file: %s, key_file: %s, timeout: 5", quote(filepath.Join(dir, certFile)), quote(filepath.Join(dir, keyFile)))
 }
 
 // config returns a configuration that starts with listening, and trusts these keys alone.
-func (k *Keys) config(dir, listening string) (string, error) {
+func (k *Keys) config(dir, listening string, accounts ...string) (string, error) {
 	operator, system := k.operator(), k.account(systemSpace)
 	operatorClaims := jwt.NewOperatorClaims(operator.public)
 	operatorClaims.Name, operatorClaims.SystemAccount = "meshmail", system.public
@@ -53,8 +86,9 @@ operator: %q
 system_account: %q
 # A node that was down takes this long to hear of a revocation.
 resolver { type: full, dir: %s, interval: "500ms" }
-resolver_preload { %s: %q }
-`, listening, quote(dir), operatorJWT, system.public, quote(filepath.Join(dir, "accounts")), system.public, systemJWT), err
+resolver_preload { %s }
+`, listening, quote(dir), operatorJWT, system.public, quote(filepath.Join(dir, "accounts")),
+		strings.Join(append(accounts, preload(system.public, systemJWT)), ", ")), err
 }
 
 // quote writes a string in nats-server's syntax, which lacks Go's Unicode escapes.

@@ -150,9 +150,10 @@ func (o *Operator) Fit(s *jetstream.StreamConfig) {
 // Patiently repeats do while a cluster that has just started finds its peers and leaders.
 func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error) (err error) {
 	if !o.Clustered() {
-		// Of two that connect to a new account together, one can get in before its JetStream is on.
+		// Of two that connect to a new account together, one can get in before its JetStream is on and its streams are open.
 		for range mesh.Lagging(2 * time.Second) {
-			if err = do(ctx); !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+			if err = do(ctx); !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) &&
+				!errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 				break
 			}
 		}

@@ -45,6 +45,9 @@ type Spent struct {
 	Unpriced int `json:"unpriced" msgpack:"unpriced"`
 }
 
+// Muted is the mode of a member who is shown no posts.
+const Muted = "muted"
+
 // Membership is an agent's place in a channel.
 type Membership struct {
 	Mode string `msgpack:"mode"`
@@ -219,11 +222,13 @@ var entryKinds = map[message.Kind]string{
 
 func (c *Conn) exists(ctx context.Context, kind message.Kind, name string) (bool, error) {
 	subject := wire.Entry(entryKinds[kind], name)
-	if _, ok := c.known.Load(subject); ok {
+	// Only its members hear that a channel is removed, so others ask each time.
+	_, member := c.Card().Channels[name]
+	if _, ok := c.known.Load(subject); ok || member && kind == message.Channel {
 		return true, nil
 	}
 	s, err := c.last(ctx, wire.Directory, subject)
-	if s.seq != 0 {
+	if s.seq != 0 && kind != message.Channel {
 		c.known.Store(subject, true)
 	}
 	return s.seq != 0, err

@@ -168,6 +168,26 @@ func (c *Conn) Count(ctx context.Context, f Feed, after uint64) (int, error) {
 	return b.pending + 1, err
 }
 
+// CountPosts returns how many posts by others lie in spans of a channel.
+func (c *Conn) CountPosts(ctx context.Context, channel string, spans Spans) (n int, err error) {
+	between := func(from string, sp Span) int {
+		var all, later int
+		if err == nil {
+			all, err = c.Count(ctx, Posts(channel, from), sp.After)
+		}
+		if err == nil && all > 0 {
+			later, err = c.Count(ctx, Posts(channel, from), sp.UpTo)
+		}
+		return all - later
+	}
+	for _, sp := range spans {
+		if posts := between("*", sp); posts > 0 {
+			n += posts - between(c.Agent(), sp)
+		}
+	}
+	return n, err
+}
+
 // Extent is the first and last sequence of a stream. First is past Last when it is empty.
 type Extent struct {
 	First, Last uint64
@@ -178,7 +198,7 @@ type Extent struct {
 // Extent returns the extent of the stream that holds a feed.
 func (c *Conn) Extent(ctx context.Context, f Feed) (Extent, error) {
 	info, err := c.info(ctx, f.stream)
-	return Extent{max(1, info.State.FirstSeq), info.State.LastSeq, info.State.LastTime}, err
+	return Extent{wire.FirstKept(&info), info.State.LastSeq, info.State.LastTime}, err
 }
 
 // StoredAt returns when the message at seq in a feed's stream was stored, or zero if there is none.

@@ -60,14 +60,10 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 		return err
 	}
 	js := o.JetStream()
-	directory, err := js.Stream(ctx, wire.Directory)
 	for _, kind := range []string{wire.FilesEntry, wire.AgentEntry} {
-		if err == nil {
-			err = directory.Purge(ctx, jetstream.WithPurgeSubject(wire.Entry(kind, agent)))
+		if err := o.purge(ctx, wire.Directory, wire.Entry(kind, agent)); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
 	}
 	last, err := o.closeMailbox(ctx, agent)
 	if err != nil {

@@ -35,7 +35,7 @@ func (in *Inbox) perform(ctx context.Context, job machine.Job) (result, error) {
 		page, err := in.conn.Fetch(ctx, job.Feed, job.After, job.N, job.MaxBytes)
 		return func(m *machine.Machine) { m.Sought(job, page, time.Now()) }, err
 	case machine.Count:
-		n, err := in.count(ctx, job.Channel, job.Spans)
+		n, err := in.conn.CountPosts(ctx, job.Channel, job.Spans)
 		return func(m *machine.Machine) { m.Counted(job, n) }, err
 	case machine.Survey:
 		return in.survey(ctx, job)
@@ -84,26 +84,6 @@ func (in *Inbox) logJunk(r mesh.Record) {
 	if r.Fault != nil && !errors.Is(r.Fault, mesh.ErrNewer) {
 		in.opts.Log.Warn("junk was set aside", "id", r.ID, "from", r.From) // the fault can quote it
 	}
-}
-
-// count returns how many posts by others lie in spans of a channel.
-func (in *Inbox) count(ctx context.Context, channel string, spans mesh.Spans) (n int, err error) {
-	between := func(from string, sp mesh.Span) int {
-		var all, later int
-		if err == nil {
-			all, err = in.conn.Count(ctx, mesh.Posts(channel, from), sp.After)
-		}
-		if err == nil && all > 0 {
-			later, err = in.conn.Count(ctx, mesh.Posts(channel, from), sp.UpTo)
-		}
-		return all - later
-	}
-	for _, sp := range spans {
-		if posts := between("*", sp); posts > 0 {
-			n += posts - between(in.conn.Agent(), sp)
-		}
-	}
-	return n, err
 }
 
 func (in *Inbox) survey(ctx context.Context, job machine.Survey) (result, error) {

@@ -18,7 +18,7 @@ const (
 
 	Normal = "normal"
 	Quiet  = "quiet"
-	Muted  = "muted"
+	Muted  = mesh.Muted
 )
 
 // channel is a membership that is not muted. Its two cursors share a track.

@@ -1,0 +1,90 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/message"
+)
+
+// UnreadPosts returns, for each member of a channel, how many of its posts that member has yet to read.
+func (o *Operator) UnreadPosts(ctx context.Context, channel string) (map[string]int, error) {
+	if used, err := o.InUse(ctx); !used || err != nil {
+		return nil, cmp.Or(err, o.unused())
+	}
+	if err := o.Require(ctx, message.Channel, channel); err != nil {
+		return nil, err
+	}
+	cards, err := o.Cards(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	posts, err := o.Extent(ctx, mesh.Posts(channel, "*"))
+	if err != nil {
+		return nil, err
+	}
+	unread := map[string]int{}
+	for agent, card := range cards {
+		m, member := card.Channels[channel]
+		if !member {
+			continue
+		}
+		if unread[agent] = 0; m.Mode == mesh.Muted {
+			continue
+		}
+		position, _, err := o.LoadPosition(ctx, agent)
+		if err == nil {
+			unread[agent], err = o.As(agent).CountPosts(ctx, channel, position.Track(m.Track(channel)).Done.Gaps(m.After, posts.Last))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return unread, nil
+}
+
+// RemoveChannel deletes a channel's posts, and ends its members' memberships.
+// Its name goes last, so that an interrupted removal can be repeated.
+func (o *Operator) RemoveChannel(ctx context.Context, channel string) error {
+	unlock, err := o.keys.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	cards, err := o.Cards(ctx, nil)
+	if err != nil {
+		return err
+	}
+	for agent, card := range cards {
+		if _, member := card.Channels[channel]; member {
+			if err := o.As(agent).UpdateCard(ctx, func(card *mesh.Card) { delete(card.Channels, channel) }); err != nil {
+				return err
+			}
+		}
+	}
+	// Until the purge is done, the start of the posts may move as far as their end.
+	if err := o.markRemoved(ctx, func(s jetstream.StreamState) uint64 { return s.LastSeq + 1 }); err != nil {
+		return err
+	}
+	for _, subject := range []string{wire.Post(channel, "*"), wire.Mention("*", channel, "*")} {
+		if err := o.purge(ctx, wire.Posts, subject); err != nil {
+			return err
+		}
+	}
+	if err := o.markRemoved(ctx, func(s jetstream.StreamState) uint64 { return s.FirstSeq }); err != nil {
+		return err
+	}
+	return o.purge(ctx, wire.Directory, wire.Entry(wire.ChannelEntry, channel))
+}
+
+func (o *Operator) markRemoved(ctx context.Context, next func(jetstream.StreamState) uint64) error {
+	return o.update(ctx, wire.Posts, func(ctx context.Context, posts *jetstream.StreamInfo) error {
+		wire.SetRemoved(&posts.Config, wire.FirstKept(posts), next(posts.State))
+		_, err := o.JetStream().UpdateStream(ctx, posts.Config)
+		return err
+	})
+}

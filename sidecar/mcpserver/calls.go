@@ -22,36 +22,58 @@ const (
 
 var errManyCalls = protocol.ToWire(message.TooLarge.Errorf("the limit of %d unanswered calls is reached", protocol.MaxCalls))
 
-// call is a request whose answer is not yet ready.
+// call is a request whose answer is not yet written.
 type call struct {
+	id jsonrpc.ID
+	// batch is nil for a request on a line of its own.
+	batch *batch
 	// extra is how a tool's handler, which is not told the request's id, finds its call. Other requests have none.
 	extra     *mcp.RequestExtra
 	answer    *answer
 	cancelled bool
 }
 
+// awaited reports whether the end of input must wait for the call's answer.
+func (c *call) awaited() bool { return c.extra != nil || c.batch != nil }
+
 // begin admits a request, or refuses it and reports false.
-func (c *connection) begin(req *jsonrpc.Request) bool {
+func (c *connection) begin(ctx context.Context, req *jsonrpc.Request) bool {
 	if !c.takeSlot() {
-		c.refuseLater(req.ID)
+		if c.batch != nil {
+			c.gather(ctx, c.batch, refusal(req.ID, errManyCalls), nil)
+		} else {
+			c.refuseLater(req.ID)
+		}
 		return false
 	}
 	c.mu.Lock()
 	inUse := c.calls[req.ID] != nil
 	if !inUse {
-		begun := new(call)
+		begun := &call{id: req.ID, batch: c.batch}
 		if c.calls[req.ID] = begun; req.Method == "tools/call" {
 			begun.extra = new(mcp.RequestExtra)
 			req.Extra = begun.extra
+		}
+		if begun.awaited() {
 			c.inFlight.Add(1)
 		}
 	}
 	c.mu.Unlock()
 	if inUse {
 		<-c.slots
-		c.Refuse(nil, &jrpc2.Error{Code: jrpc2.InvalidRequest, Message: "that request id is already in use"})
+		response := protocol.Refusal("", &jrpc2.Error{Code: jrpc2.InvalidRequest, Message: "that request id is already in use"})
+		if c.batch != nil {
+			c.gather(ctx, c.batch, response, nil)
+		} else {
+			c.send(response)
+		}
 	}
 	return !inUse
+}
+
+func refusal(id jsonrpc.ID, why *jrpc2.Error) []byte {
+	encoded, _ := json.Marshal(id.Raw())
+	return protocol.Refusal(string(encoded), why)
 }
 
 // takeSlot slows down a host that is merely ahead of its answers. Once none has
@@ -79,8 +101,7 @@ func (c *connection) refuseLater(id jsonrpc.ID) {
 		c.refusals = make(chan jsonrpc.ID, maxRefusals)
 		go func() {
 			for id := range c.refusals {
-				encoded, _ := json.Marshal(id.Raw())
-				c.send(protocol.Refusal(string(encoded), errManyCalls))
+				c.send(refusal(id, errManyCalls))
 				c.inFlight.Done()
 			}
 		}()
@@ -114,34 +135,49 @@ func (c *connection) cancelled(ctx context.Context, params json.RawMessage) {
 	}
 }
 
-// respond writes a call's answer.
+// respond writes a call's answer, or adds it to its batch.
 func (c *connection) respond(ctx context.Context, id jsonrpc.ID, line []byte) {
 	c.mu.Lock()
 	call := c.calls[id]
-	delete(c.calls, id)
-	if call != nil && call.answer != nil && !call.cancelled {
-		c.follow(call.answer)
+	c.mu.Unlock()
+	switch {
+	case call == nil:
+		c.send(line)
+	case call.batch != nil:
+		c.gather(ctx, call.batch, line, call)
+	default:
+		c.finish(ctx, line, call)
+	}
+}
+
+// finish writes the line that answers calls, and follows the mail that it shows.
+func (c *connection) finish(ctx context.Context, line []byte, calls ...*call) {
+	var followed, dropped []*answer
+	c.mu.Lock()
+	for _, call := range calls {
+		switch delete(c.calls, call.id); {
+		case call.answer == nil:
+		case call.cancelled:
+			dropped = append(dropped, call.answer)
+		default:
+			c.follow(call.answer)
+			followed = append(followed, call.answer)
+		}
 	}
 	c.mu.Unlock()
-	if call == nil {
-		c.send(line)
-		return
-	}
-	switch a := call.answer; {
-	case a == nil:
-		c.send(line)
-	case call.cancelled:
+	for _, a := range dropped {
 		a.release(ctx, false)
-		c.send(line)
-	default:
-		end := c.send(line)
-		c.mu.Lock()
+	}
+	end := c.send(line)
+	c.mu.Lock()
+	for _, a := range followed {
 		a.end = end
-		c.mu.Unlock()
 		close(a.written)
 	}
-	<-c.slots
-	if call.extra != nil {
-		c.inFlight.Done()
+	c.mu.Unlock()
+	for _, call := range calls {
+		if <-c.slots; call.awaited() {
+			c.inFlight.Done()
+		}
 	}
 }

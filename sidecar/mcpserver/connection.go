@@ -20,9 +20,11 @@ import (
 // does not end the session. It follows each answer until the host has taken it.
 type connection struct {
 	*protocol.Lines
-	out   *output
-	seat  Seat
-	first jsonrpc.Message
+	out  *output
+	seat Seat
+	// unread holds the messages of a line that Read has yet to give out, and batch gathers their answers.
+	unread []jsonrpc.Message
+	batch  *batch
 	// broken is done once a write has failed, and ended also once the input has ended.
 	broken, ended context.Context
 	fail, end     func()
@@ -62,22 +64,30 @@ func (c *connection) Connect(context.Context) (mcp.Connection, error) { return c
 
 func (c *connection) SessionID() string { return "" }
 
-func (c *connection) next() (jsonrpc.Message, error) {
-	for {
+// fill reads until there is an unread message.
+func (c *connection) fill() error {
+	for len(c.unread) == 0 {
 		line, err := c.RecvRequest()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		msg, err := decode(line)
-		if err == nil {
-			return msg, nil
+		if c.batch = nil; line[0] == '[' {
+			c.unread, c.batch = c.openBatch(line)
+		} else if msg, err := decode(line); err == nil {
+			c.unread = append(c.unread, msg)
+		} else {
+			c.Refuse(line, whyInvalid(line))
 		}
-		why := &jrpc2.Error{Code: jrpc2.InvalidRequest, Message: "the line is not one JSON-RPC 2.0 message"}
-		if !json.Valid(line) {
-			why.Code = jrpc2.ParseError
-		}
-		c.Refuse(line, why)
 	}
+	return nil
+}
+
+func whyInvalid(text []byte) *jrpc2.Error {
+	why := &jrpc2.Error{Code: jrpc2.InvalidRequest, Message: "that is not a JSON-RPC 2.0 message"}
+	if !json.Valid(text) {
+		why.Code = jrpc2.ParseError
+	}
+	return why
 }
 
 // decode spares a request the SDK's decoder, which takes 64 KiB of memory for each.
@@ -94,12 +104,9 @@ func decode(line []byte) (jsonrpc.Message, error) {
 	return &jsonrpc.Request{ID: id, Method: m.Method, Params: m.Params}, err
 }
 
-func (c *connection) Read(ctx context.Context) (msg jsonrpc.Message, err error) {
+func (c *connection) Read(ctx context.Context) (jsonrpc.Message, error) {
 	for {
-		if msg, c.first = c.first, nil; msg == nil {
-			msg, err = c.next()
-		}
-		if err != nil {
+		if err := c.fill(); err != nil {
 			// The SDK would drop the answers that are still to come.
 			c.end()
 			c.inFlight.Wait()
@@ -108,12 +115,14 @@ func (c *connection) Read(ctx context.Context) (msg jsonrpc.Message, err error) 
 			}
 			return nil, err
 		}
+		msg := c.unread[0]
+		c.unread = c.unread[1:]
 		req, ok := msg.(*jsonrpc.Request)
 		switch {
 		case ok && req.IsCall():
 			c.parent.Store(int64(os.Getppid()))
 			c.alive(ctx)
-			if !c.begin(req) {
+			if !c.begin(ctx, req) {
 				continue
 			}
 		case ok && req.Method == "notifications/cancelled":

@@ -22,6 +22,7 @@ type Caller struct {
 	// Conversation is empty if it is unknown.
 	Conversation string
 	Subagent     bool
+	Tool         string
 }
 
 // Seat is the agent that a host's calls act as. It can change between calls.
@@ -42,7 +43,7 @@ type Server struct {
 // New waits for a host's first message, and returns the name that the host gives itself.
 func New(in io.Reader, out *os.File) (s *Server, client string, err error) {
 	conn := newConnection(in, out)
-	if conn.first, err = conn.next(); err != nil {
+	if err := conn.fill(); err != nil {
 		return nil, "", err
 	}
 	type info struct{ Name string }
@@ -52,7 +53,7 @@ func New(in io.Reader, out *os.File) (s *Server, client string, err error) {
 			ClientInfo info `json:"io.modelcontextprotocol/clientInfo"`
 		} `json:"_meta"`
 	}
-	if req, ok := conn.first.(*jsonrpc.Request); ok {
+	if req, ok := conn.unread[0].(*jsonrpc.Request); ok {
 		_ = json.Unmarshal(req.Params, &params) // the SDK answers a malformed one
 	}
 	return &Server{conn}, cmp.Or(params.ClientInfo.Name, params.Meta.ClientInfo.Name), nil
@@ -118,7 +119,7 @@ func describe(t tools.Tool[meshtools.Session]) *mcp.Tool {
 func (s *Server) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	conversation, _ := req.Params.Meta["threadId"].(string)
 	turn, _ := req.Params.Meta["x-codex-turn-metadata"].(map[string]any)
-	session, err := s.conn.seat.Session(ctx, Caller{conversation, turn["thread_source"] == "subagent"})
+	session, err := s.conn.seat.Session(ctx, Caller{conversation, turn["thread_source"] == "subagent", req.Params.Name})
 	if err != nil {
 		result := new(mcp.CallToolResult)
 		result.SetError(err)

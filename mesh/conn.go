@@ -52,10 +52,12 @@ type Options struct {
 // Conn is one agent's connection. It is safe for concurrent use.
 type Conn struct {
 	opts Options
-	nc   *nats.Conn
-	js   jetstream.JetStream
-	skew atomic.Int64 // the broker's clock less ours
-	link atomic.Pointer[link]
+	// credential is that of opts, until Reissue replaces it.
+	credential atomic.Pointer[Credential]
+	nc         *nats.Conn
+	js         jetstream.JetStream
+	skew       atomic.Int64 // the broker's clock less ours
+	link       atomic.Pointer[link]
 	// dialErr is why the broker cannot be reached just now.
 	dialErr atomic.Pointer[error]
 	watch   atomic.Pointer[Watch]
@@ -97,9 +99,10 @@ func Connect(opts Options) (*Conn, error) {
 	}
 	c := &Conn{opts: opts, absent: new(absences)}
 	c.revoked, c.revoke = context.WithCancel(context.Background())
+	c.credential.Store(&opts.Credential)
 	c.relink()
 	nc, err := nats.Connect("",
-		nats.Name(opts.Agent), nats.UserJWTAndSeed(opts.JWT, opts.Seed),
+		nats.Name(opts.Agent), nats.UserJWT(c.token, c.sign),
 		nats.CustomInboxPrefix(wire.Replies(opts.Agent)),
 		nats.SetCustomDialer(dialer{c}), nats.SkipHostLookup(), nats.Timeout(patience),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.CustomReconnectDelay(reconnectDelay),
@@ -247,6 +250,3 @@ func (c *Conn) unreachable(err error) error {
 	}
 	return message.Unreachable.Errorf("the broker is unreachable: it does not answer (%w)", err)
 }
-
-// Roles returns the roles that the credential allows.
-func (c *Conn) Roles() []string { return c.opts.Roles }

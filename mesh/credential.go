@@ -1,5 +1,11 @@
 package mesh
 
+import (
+	"context"
+
+	"github.com/nats-io/nkeys"
+)
+
 // Credential is an identity on the broker. Package admin issues them.
 type Credential struct {
 	JWT   string `json:"jwt"`
@@ -12,4 +18,26 @@ type Credential struct {
 	Posts []string `json:"posts"`
 	// ChannelKey returns a private channel's key, or nil.
 	ChannelKey func(channel string) []byte `json:"-"`
+}
+
+// Roles returns the roles that the credential allows.
+func (c *Conn) Roles() []string { return c.credential.Load().Roles }
+
+// Reissue connects again with a credential for the same agent that allows more roles.
+func (c *Conn) Reissue(ctx context.Context, cred Credential) error {
+	c.credential.Store(&cred)
+	if err := c.nc.ForceReconnect(); err != nil {
+		return c.unreachable(err)
+	}
+	return c.Flush(ctx)
+}
+
+func (c *Conn) token() (string, error) { return c.credential.Load().JWT, nil }
+
+func (c *Conn) sign(nonce []byte) ([]byte, error) {
+	key, err := nkeys.FromSeed([]byte(c.opts.Seed))
+	if err != nil {
+		return nil, err
+	}
+	return key.Sign(nonce)
 }

@@ -61,7 +61,7 @@ func (c *Conn) Lookup(ctx context.Context, id string) (Record, error) {
 		return Record{}, err
 	}
 	feeds := []Feed{Mailbox(c.Agent()), Posts("*", "*")}
-	for _, role := range c.opts.Roles {
+	for _, role := range c.Roles() {
 		feeds = append(feeds, Requests(role))
 	}
 	for _, f := range slices.DeleteFunc(feeds, func(f Feed) bool { return f.store != ref.Store }) {

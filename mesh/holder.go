@@ -57,11 +57,11 @@ func (c *Conn) finish(ctx context.Context, r request, s standing, d Draft, nonce
 // Ended fails if a message that cannot be found was a request to one of the agent's roles.
 // The holder's own copy would say so, but a fault can lose that.
 func (c *Conn) Ended(ctx context.Context, ref message.Ref) error {
-	i := slices.IndexFunc(c.opts.Roles, func(role string) bool { return Requests(role).store == ref.Store })
+	i := slices.IndexFunc(c.Roles(), func(role string) bool { return Requests(role).store == ref.Store })
 	if i < 0 {
 		return nil
 	}
-	s, err := c.standing(ctx, request{c.opts.Roles[i], "*", ref.Seq})
+	s, err := c.standing(ctx, request{c.Roles()[i], "*", ref.Seq})
 	if err != nil || s.revision == 0 {
 		return err
 	}
@@ -74,7 +74,7 @@ func (c *Conn) answer(ctx context.Context, to message.Item, d Draft, nonce strin
 	if err != nil {
 		return Sent{}, err
 	}
-	if !slices.Contains(c.opts.Roles, r.role) {
+	if !slices.Contains(c.Roles(), r.role) {
 		return Sent{}, message.Denied.Errorf("only a holder of role %s can answer request %s", r.role, r.id())
 	}
 	s, err := c.standing(ctx, r)

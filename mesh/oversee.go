@@ -21,6 +21,7 @@ func (c *Conn) As(agent string) *Conn {
 	other := &Conn{opts: c.opts, nc: c.nc, js: c.js, clustered: c.clustered, absent: c.absent}
 	other.opts.Agent = agent
 	other.skew.Store(c.skew.Load())
+	other.credential.Store(c.credential.Load())
 	other.relink()
 	return other
 }

@@ -62,7 +62,7 @@ func (c *Conn) unseal(s stored) (data []byte) {
 
 // Narrow drops from the agent's card the roles and private channels that its credential does not have.
 func (c *Conn) Narrow(ctx context.Context) error {
-	lacksRole := func(role string) bool { return !slices.Contains(c.opts.Roles, role) }
+	lacksRole := func(role string) bool { return !slices.Contains(c.Roles(), role) }
 	lacksKey := func(channel string) bool { return c.admitted(message.Channel, channel) != nil }
 	if card := c.Card(); !slices.ContainsFunc(card.Roles, lacksRole) && !slices.ContainsFunc(slices.Collect(maps.Keys(card.Channels)), lacksKey) {
 		return nil

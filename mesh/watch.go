@@ -48,10 +48,7 @@ func (c *Conn) Watch(ctx context.Context, to Watcher, roles []string) (*Watch, e
 	}
 	me := c.Agent()
 	err := errors.Join(w.add(wire.Live(wire.Mailbox(me))), w.add(wire.Live(wire.Mention(me, "*", "*"))), w.add(wire.Here(me)))
-	for _, role := range roles {
-		err = errors.Join(err, w.add(wire.Live(wire.Ask(role, "*"))), w.add(wire.Nudge(role)))
-	}
-	if err != nil {
+	if err = errors.Join(err, w.FollowRoles(roles)); err != nil {
 		return nil, err
 	}
 	c.watch.Store(w)
@@ -64,6 +61,14 @@ func (w *Watch) add(subject string) (err error) {
 	defer w.mu.Unlock()
 	if w.subs[subject] == nil {
 		w.subs[subject], err = w.c.nc.ChanSubscribe(subject, w.news)
+	}
+	return err
+}
+
+// FollowRoles adds the requests of roles to the news.
+func (w *Watch) FollowRoles(roles []string) (err error) {
+	for _, role := range roles {
+		err = errors.Join(err, w.add(wire.Live(wire.Ask(role, "*"))), w.add(wire.Nudge(role)))
 	}
 	return err
 }

@@ -3,10 +3,6 @@ package sidecar
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
@@ -97,22 +93,13 @@ func connectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
 
 func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route mesh.Route) (*mesh.Conn, error) {
 	asOperator := func(ctx context.Context, do func(*admin.Operator) error) error {
-		op, err := keys.Connect(ctx, cfg.Space, route)
-		if err != nil {
-			return err
-		}
-		defer op.Close()
-		return do(op)
+		return operate(ctx, keys, cfg.Space, route, do)
 	}
-	// The credential keeps every role that the agent has had, so that any later
-	// command can answer a request that it took.
-	record := filepath.Join(cfg.Home.AgentDir(cfg.Space, cfg.Agent), "roles")
-	recorded, missing := admin.ReadSmallFile(record, admin.MaxSmallFile)
-	if missing != nil && !errors.Is(missing, os.ErrNotExist) {
-		return nil, missing
+	had, known, err := recordedRoles(cfg)
+	if err != nil {
+		return nil, err
 	}
-	had := slices.Compact(slices.Sorted(strings.FieldsSeq(string(recorded))))
-	roles := slices.Compact(slices.Sorted(slices.Values(slices.Concat(had, cfg.Roles))))
+	roles := union(had, cfg.Roles)
 	cred, err := keys.Issue(cfg.Space, cfg.Agent, roles)
 	if err != nil {
 		return nil, err
@@ -138,27 +125,24 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 	opts.MakeFiles = func(ctx context.Context) error {
 		return asOperator(ctx, func(op *admin.Operator) error { return op.ProvisionFiles(ctx, cfg.Agent) })
 	}
-	if missing == nil && len(roles) == len(had) && cfg.Limits == (admin.Limits{}) {
+	if known && len(roles) == len(had) && cfg.Limits == (admin.Limits{}) {
 		if conn, err := enter(ctx, opts); !errors.Is(err, message.Denied) && !errors.Is(err, message.NotFound) {
 			return conn, err
 		}
 	}
-	if err := asOperator(ctx, func(op *admin.Operator) error { return op.Provision(ctx, cfg.Agent, roles, cfg.Limits) }); err != nil {
-		return nil, err
-	}
-	// Appended, since another process may be adding roles of its own.
-	file, err := os.OpenFile(record, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	added := slices.DeleteFunc(slices.Clone(roles), func(role string) bool { return slices.Contains(had, role) })
-	if len(added) > 0 {
-		_, err = file.WriteString(strings.Join(added, "\n") + "\n")
-	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	if err := asOperator(ctx, func(op *admin.Operator) error { return provision(ctx, op, cfg, had) }); err != nil {
 		return nil, err
 	}
 	return enter(ctx, opts)
+}
+
+func operate(ctx context.Context, keys *admin.Keys, space string, route mesh.Route, do func(*admin.Operator) error) error {
+	op, err := keys.Connect(ctx, space, route)
+	if err != nil {
+		return err
+	}
+	defer op.Close()
+	return do(op)
 }
 
 func enter(ctx context.Context, opts mesh.Options) (*mesh.Conn, error) {

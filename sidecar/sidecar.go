@@ -32,6 +32,8 @@ type Config struct {
 	// Invitation, if set, is used instead of the home's keys and broker.
 	Invitation   *admin.Invitation
 	Space, Agent string
+	// Person is the name of the user's own commands, which no agent may give itself.
+	Person string
 	// Repository, if set, is where Space came from. It keeps that space from now on.
 	Repository  Repository
 	Roles, Join []string
@@ -44,6 +46,8 @@ type Config struct {
 	Program, Command string
 	// Route is as in wake.NewHost.
 	Route wake.Route
+	// SetRoles, if set, serves the agent's own change of roles in place of Sidecar.HoldRoles.
+	SetRoles func(ctx context.Context, roles []string) error
 	// OnRevoked, if set, is told when the broker refuses a started sidecar for good. It should lead to Close, which frees the name.
 	OnRevoked func(error)
 	Log       *slog.Logger
@@ -65,6 +69,8 @@ type Sidecar struct {
 	shared bool
 	cfg    Config
 	name   *nameLock // nil for a visit that need not be the only reader
+
+	changingRoles sync.Mutex
 
 	life     context.Context
 	end      context.CancelFunc
@@ -152,6 +158,9 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box,
 		Artifacts: artifact.NewStore(conn), Dir: dir, Private: string(cfg.Home),
 		Depth: executor.Depth(), Say: s.Waking.Say, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
+	}
+	if s.SetRoles = cfg.SetRoles; s.SetRoles == nil {
+		s.SetRoles = s.HoldRoles
 	}
 	s.Host = func() mesh.Pulse {
 		pulse := s.Waking.Pulse()

@@ -77,10 +77,10 @@ func (h Holder) suits(ctx context.Context, cfg Config) error {
 }
 
 func (s *Sidecar) addRoles(ctx context.Context) error {
-	if !slices.ContainsFunc(s.cfg.Roles, func(role string) bool { return !slices.Contains(s.Conn.Card().Roles, role) }) {
+	if len(without(s.cfg.Roles, s.Conn.Card().Roles)) == 0 {
 		return nil
 	}
 	return s.Conn.UpdateCard(ctx, func(card *mesh.Card) {
-		card.Roles = slices.Compact(slices.Sorted(slices.Values(slices.Concat(card.Roles, s.cfg.Roles))))
+		card.Roles = union(card.Roles, s.cfg.Roles)
 	})
 }

@@ -85,8 +85,8 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	case f.Changed("keep") && s.Limits.Keep < time.Second:
 		return errors.New("--keep must be a second or more")
 	}
-	if !f.Changed("as") {
-		s.Agent = userName()
+	if s.Person = userName(); !f.Changed("as") {
+		s.Agent = s.Person
 	}
 	var errs [9]error
 	s.Home, errs[4] = homeOf(s.home)
@@ -119,7 +119,7 @@ func (s *settings) actAsWindow(cmd *cobra.Command) error {
 		return nil
 	}
 	asked, _ := message.ParseName("agent", s.Agent)
-	if f.Changed("as") && asked != userName() || !f.Changed("as") && cmd.Name() == "worker" {
+	if f.Changed("as") && asked != s.Person || !f.Changed("as") && cmd.Name() == "worker" {
 		return nil
 	}
 	window, ok := hosts.ShellIdentity(s.Home)

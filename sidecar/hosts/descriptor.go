@@ -52,6 +52,8 @@ type descriptor struct {
 	wake func(ctx context.Context, conversation, notice string) error
 	// cancelsAnswered says that the host also cancels calls that succeeded.
 	cancelsAnswered bool
+	// stopsRepeats says that the host ends a turn in which the model repeats one call.
+	stopsRepeats bool
 }
 
 // setting is a gjson path in a file.

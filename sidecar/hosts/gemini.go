@@ -26,6 +26,7 @@ func init() {
 		events: map[string]string{
 			"BeforeAgent": protocol.Prompted, "AfterTool": protocol.UsedTool, "ToolPermission": protocol.Waiting, "AfterAgent": protocol.Stopping,
 		},
+		stopsRepeats: true,
 	})
 }
 

@@ -4,6 +4,7 @@ package hosts_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,7 +24,6 @@ var question = regexp.MustCompile(`\[(\w+)\] dm from [\w-]+.*\n  Question: (\w+)
 
 // correspondent is a model that reads when told to, and answers questions.
 func correspondent() func(hosttest.Request) hosttest.Step {
-	reads := 0
 	return func(r hosttest.Request) hosttest.Step {
 		switch q := question.FindStringSubmatch(r.News); {
 		case q != nil:
@@ -31,9 +31,10 @@ func correspondent() func(hosttest.Request) hosttest.Step {
 		case strings.Contains(r.News, "Ask codex"):
 			return hosttest.Step{Tool: "mesh_dm", Args: map[string]any{"to": "codex", "text": "Question: colour"}}
 		case regexp.MustCompile(`Check mail|waiting. Call mesh_inbox|Read again for the rest|(?m)^\+\d+ unread`).MatchString(r.News):
-			// Gemini stops a model that makes the same call five times running.
-			reads++
-			return hosttest.Step{Tool: "mesh_inbox", Args: map[string]any{"waitSeconds": float64(reads) / 1e6}}
+			if advice := regexp.MustCompile(`give waitSeconds (\d\.\d+)`).FindStringSubmatch(r.News); advice != nil {
+				return hosttest.Step{Tool: "mesh_inbox", Args: map[string]any{"waitSeconds": json.Number(advice[1])}}
+			}
+			return hosttest.Step{Tool: "mesh_inbox"}
 		}
 		return hosttest.Step{Text: "Done."}
 	}

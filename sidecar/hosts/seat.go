@@ -52,6 +52,9 @@ type Seat struct {
 	active time.Time
 	// elsewhere is from mailElsewhere.
 	elsewhere string
+	choice    choice
+	// reads counts the calls of mesh_inbox in a row.
+	reads int
 }
 
 // TakeSeat starts a sidecar for the MCP client of that name. Unless cfg names the agent,
@@ -60,7 +63,7 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string,
 	host, _, _ := strings.Cut(message.MakeName(clientName, 32), "-")
 	s := &Seat{cfg: cfg, host: descriptors[host], server: server, named: cfg.Agent != ""}
 	s.host.name = cmp.Or(host, "agent")
-	s.cfg.Route = s.route
+	s.cfg.Route, s.cfg.SetRoles = s.route, s.setRoles
 	s.life, s.end = context.WithCancel(context.Background())
 	s.window = newWindow(cfg.Home, Identity{Host: s.host.name, Space: cfg.Space, Creds: creds})
 	if s.automatic = s.host.hasWindows() && !s.named && cfg.Invitation == nil; s.automatic {
@@ -124,7 +127,7 @@ const linger = 50 * time.Millisecond
 // sit moves the seat to a name, or to the lowest free one. It needs mu.
 func (s *Seat) sit(ctx context.Context, name string) error {
 	cfg := s.cfg
-	if cfg.Agent = name; s.window.Hidden {
+	if cfg.Agent, cfg.Roles = name, s.roles(); s.window.Hidden || s.window.Passing {
 		cfg.Roles, cfg.Join = nil, nil
 	}
 	car, err := s.start(ctx, cfg)
@@ -210,7 +213,21 @@ func (s *Seat) Session(ctx context.Context, from mcpserver.Caller) (meshtools.Se
 		s.used = true
 		s.car.Waking.Adopt() // where no hook runs, this is the first sign of a prompt
 	}
-	return s.session, nil
+	session := s.session
+	session.Rename, session.Advice = s.rename, s.adviseOnRepeats(from.Tool)
+	return session, nil
+}
+
+// adviseOnRepeats keeps a long backlog from looking like a loop, by having the model vary an argument that
+// does nothing while mail waits. It needs mu.
+func (s *Seat) adviseOnRepeats(tool string) string {
+	if s.reads++; tool != inboxTool || !s.host.stopsRepeats {
+		s.reads = 0
+	}
+	if s.reads < 3 {
+		return ""
+	}
+	return fmt.Sprintf("Your host stops repeated calls: to read again, give waitSeconds %g.", float64(s.reads%1000)/1000)
 }
 
 // Confirming implements mcpserver.Seat.
@@ -253,6 +270,9 @@ func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
 	if e.Event == protocol.Vacate && !s.used && !s.named && s.window.Conversation == "" && s.life.Err() == nil {
 		_ = s.sit(ctx, "") // or the asker is told that the name is in use
 	}
+	if e.Event == protocol.Prompted {
+		s.reads = 0
+	}
 	if e.Event == protocol.Hide {
 		s.hide(ctx)
 	}
@@ -271,10 +291,12 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 		s.announce()
 		return
 	}
-	record := conversationFile(s.cfg.Home, s.cfg.Space, conversation)
-	had, _ := os.ReadFile(record)
+	had, _ := os.ReadFile(conversationFile(s.cfg.Home, s.cfg.Space, conversation))
 	name := string(had)
-	inUse := message.ValidName(name) && !s.named && name != s.car.Conn.Agent() && s.reclaim(ctx, name) != nil
+	if name != "" {
+		s.recallChoice(ctx)
+	}
+	inUse := message.ValidName(name) && (!s.named || slices.Contains(s.choice.Names, name)) && name != s.car.Conn.Agent() && s.reclaim(ctx, name) != nil
 	if name == s.car.Conn.Agent() {
 		s.car.Waking.Adopt()
 	} else if follows && s.automatic {
@@ -283,22 +305,28 @@ func (s *Seat) bind(ctx context.Context, conversation string) {
 	if inUse {
 		s.car.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, s.identity()))
 	}
-	if len(had) == 0 || s.named {
-		had = []byte(s.car.Conn.Agent())
+	if name == "" || s.named {
+		name = s.car.Conn.Agent()
 	}
-	if err := writePrivate(record, had); err != nil {
-		s.cfg.Log.Warn("this conversation will not get its name back", "err", err)
-	}
+	s.rememberName(name)
 	s.announce()
 	if s.host.wake != nil {
 		s.waker.Do(func() { s.background.Go(s.keepWaking) })
 	}
 }
 
+// rememberName records what the conversation has when it is resumed. It needs mu.
+func (s *Seat) rememberName(name string) {
+	if err := writePrivate(conversationFile(s.cfg.Home, s.cfg.Space, s.window.Conversation), []byte(name)); err != nil {
+		s.cfg.Log.Warn("this conversation will not get its name back", "err", err)
+	}
+	s.saveChoice()
+}
+
 // startAfresh suits the seat to a new conversation that follows another in the same window. It needs mu.
 func (s *Seat) startAfresh(ctx context.Context) {
 	// A resumed conversation may have brought a name from another checkout.
-	if !s.belongsHere(s.car.Conn.Agent()) {
+	if name := s.car.Conn.Agent(); !s.belongsHere(name) && !slices.Contains(s.choice.Names, name) {
 		if err := s.sit(ctx, ""); err != nil {
 			s.cfg.Log.Warn("this conversation keeps the name of the one before it", "err", err)
 		}

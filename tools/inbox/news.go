@@ -1,6 +1,8 @@
 package inbox
 
 import (
+	"context"
+
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/tools/inbox/machine"
 )
@@ -18,6 +20,21 @@ func (in *Inbox) startWatching() (err error) {
 		return err
 	}
 	return in.followCard()
+}
+
+// SetRoles replaces the roles whose requests reads take. The credential must allow them.
+func (in *Inbox) SetRoles(ctx context.Context, roles []string) error {
+	if err := in.Open(ctx); err != nil {
+		return err
+	}
+	if err := in.watch.FollowRoles(roles); err != nil {
+		return err
+	}
+	if err := in.Update(ctx, func(card *mesh.Card) { card.Roles = roles }); err != nil {
+		return err
+	}
+	in.do(func(m *machine.Machine) { m.SetRoles(roles) })
+	return nil
 }
 
 // followCard gives the machine the agent's card, once news of its channels flows, so that no post falls in between.

@@ -30,6 +30,8 @@ type Agent struct {
 	Host func() mesh.Pulse
 	// Say tells the host of a status that the agent has set itself.
 	Say func(status string)
+	// SetRoles replaces the roles whose requests the agent takes.
+	SetRoles func(ctx context.Context, roles []string) error
 }
 
 // Session is one host's use of an agent. Its Reader holds the host's leases.
@@ -37,10 +39,16 @@ type Session struct {
 	*Agent
 	Reader        *inbox.Reader
 	Budget, Depth int
+	// Advice, if set, is the first line of an inbox answer.
+	Advice string
+	// Rename is nil unless the host can move to another name. It returns the session there, and words about the move.
+	Rename func(ctx context.Context, name string) (Session, string, error)
 }
 
 // NewSession returns a session, whose Reader must be closed.
-func (a *Agent) NewSession() Session { return Session{a, a.Inbox.NewReader(), a.Budget, a.Depth} }
+func (a *Agent) NewSession() Session {
+	return Session{Agent: a, Reader: a.Inbox.NewReader(), Budget: a.Budget, Depth: a.Depth}
+}
 
 // Call runs a tool.
 func (s Session) Call(ctx context.Context, name string, args json.RawMessage) tools.Result {
@@ -136,7 +144,7 @@ type readArgs struct {
 }
 
 func (s Session) read(ctx context.Context, args readArgs) (tools.Result, error) {
-	q := inbox.Query{Budget: s.Budget, Peek: args.Peek, Wait: seconds(args.WaitSeconds)}
+	q := inbox.Query{Budget: s.Budget, Peek: args.Peek, Wait: seconds(args.WaitSeconds), Lead: s.Advice}
 	if args.SkipReplay {
 		if args.Peek {
 			return tools.Result{}, message.Invalid.Errorf("peek changes nothing, so it cannot go with skipReplay")

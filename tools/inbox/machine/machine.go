@@ -94,9 +94,7 @@ func New(cfg Config) *Machine {
 	m.log = &stream{source: source{what: "deadlines"}, name: mesh.DeadlineTrack, feed: mesh.Copies(cfg.Agent)}
 	m.mail = &cursor{source: source{stale: always}, keepsGaps: true, stream: m.mailbox, feed: m.mailbox.feed, track: m.position.Track(mesh.MailTrack)}
 	m.mentions = &cursor{source: source{what: "mentions", stale: always}, stream: m.posts, feed: mesh.Mentions(cfg.Agent), track: m.position.Track("mentions")}
-	for _, role := range cfg.Roles {
-		m.queues = append(m.queues, &queue{source: source{what: "the requests of role " + role, stale: always}, role: role, store: mesh.Requests(role).Store(), track: m.roleTrack(role)})
-	}
+	m.SetRoles(cfg.Roles)
 	return m
 }
 

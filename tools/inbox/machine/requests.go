@@ -25,6 +25,19 @@ func roleTrackName(role string) string { return "@" + role }
 
 func (m *Machine) roleTrack(role string) *mesh.Track { return m.position.Track(roleTrackName(role)) }
 
+// SetRoles replaces the queues that reads take from. News of them must already be flowing. Claimed requests stay.
+func (m *Machine) SetRoles(roles []string) {
+	var queues []*queue
+	for _, role := range roles {
+		q := &queue{source: source{what: "the requests of role " + role, stale: always}, role: role, store: mesh.Requests(role).Store(), track: m.roleTrack(role)}
+		if i := slices.IndexFunc(m.queues, func(q *queue) bool { return q.role == role }); i >= 0 {
+			q = m.queues[i]
+		}
+		queues = append(queues, q)
+	}
+	m.queues, m.changed = queues, true
+}
+
 // Survey looks at the head of a role's queue. It ends with [Machine.Surveyed].
 type Survey struct {
 	ticket

@@ -1,0 +1,157 @@
+package hosts
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/tools/meshtools"
+)
+
+const choiceVersion = 1
+
+// choice is what a conversation has set with mesh_status. It has the same again when it is resumed.
+type choice struct {
+	Version int `json:"version"`
+	// Names are those that it has taken, and so may take again.
+	Names []string `json:"names,omitempty"`
+	// Roles, unless nil, replace those of the window's settings.
+	Roles []string `json:"roles"`
+}
+
+var errPassing = message.Denied.Errorf("a subagent or a one-shot run takes no name or role; start a run with MESHMAIL_AGENT to give it one")
+
+// roles needs mu.
+func (s *Seat) roles() []string {
+	if s.choice.Roles != nil {
+		return s.choice.Roles
+	}
+	return s.cfg.Roles
+}
+
+func (s *Seat) setRoles(ctx context.Context, roles []string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.window.Passing || s.window.Hidden {
+		return errPassing
+	}
+	if err := s.car.HoldRoles(ctx, roles); err != nil {
+		return err
+	}
+	s.choice.Roles = append([]string{}, roles...)
+	s.saveChoice()
+	return nil
+}
+
+// rename moves the window to a name that is nobody else's, with its roles, channels and status.
+func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.checkRename(ctx, name); err != nil {
+		return s.session, "", err
+	}
+	old, card := s.car.Conn.Agent(), s.car.Conn.Card()
+	if err := s.sit(ctx, name); err != nil {
+		return s.session, "", err
+	}
+	s.car.Waking.Greet("") // the tool's answer says who it is
+	if !slices.Contains(s.choice.Names, name) {
+		s.choice.Names = append(s.choice.Names, name)
+	}
+	if s.window.Conversation != "" {
+		s.rememberName(name)
+	}
+	// The old name's posts are all read, so the new one's begin now.
+	for channel, membership := range card.Channels {
+		if _, err := s.car.Inbox.Join(ctx, channel, membership.Mode, 0); err != nil {
+			return s.session, "", fmt.Errorf("you are now %s, but not a member of #%s: %w", name, channel, err)
+		}
+	}
+	err := s.car.Inbox.Update(ctx, func(now *mesh.Card) {
+		now.Status, now.Activity, now.Attention = card.Status, card.Activity, card.Attention
+	})
+	return s.session, "Mail to " + old + " no longer reaches you: tell those who may write there.", err
+}
+
+// checkRename needs mu.
+func (s *Seat) checkRename(ctx context.Context, name string) error {
+	if s.window.Passing || s.window.Hidden {
+		return errPassing
+	}
+	if err := s.checkFree(ctx, name); err != nil {
+		return err
+	}
+	// What waits under the old name was meant for this conversation, and would go to the next window.
+	state, err := s.car.Inbox.State(ctx)
+	switch unread := state.Unread; {
+	case err != nil:
+		return err
+	case len(state.Holding) > 0:
+		return message.Conflict.Errorf("reply to %s first: a request stays with the name that took it", strings.Join(state.Holding, ", "))
+	case unread.Mail+unread.Mentions+unread.Posts > 0:
+		return message.Conflict.Errorf("%s would stay behind under your old name: call mesh_inbox first", framing.Plural(unread.Mail+unread.Mentions+unread.Posts, "unread message"))
+	}
+	return nil
+}
+
+// checkFree fails for a name that is another's, or that another may yet take. It needs mu.
+func (s *Seat) checkFree(ctx context.Context, name string) error {
+	if s.cfg.Invitation != nil {
+		_, err := s.cfg.Invitation.Credential(name, s.roles())
+		return err
+	}
+	if name == s.cfg.Agent || slices.Contains(s.choice.Names, name) {
+		return nil
+	}
+	if name == s.cfg.Person {
+		return message.Conflict.Errorf("%s is the person's name: choose another", name)
+	}
+	for host := range descriptors {
+		if numbered(name, host) || strings.HasPrefix(name, host+"-run-") {
+			return message.Conflict.Errorf("names such as %s are given to windows as they open: choose another", name)
+		}
+	}
+	cards, err := s.car.Conn.Cards(ctx, []string{name})
+	if _, taken := cards[name]; taken {
+		return message.Conflict.Errorf("%s is another agent's name: choose another. If that agent is gone for good, your user can run: meshmail forget %[1]s", name)
+	}
+	return err
+}
+
+func (s *Seat) choiceFile() string {
+	return conversationFile(s.cfg.Home, s.cfg.Space, s.window.Conversation) + "-choice"
+}
+
+// saveChoice needs mu.
+func (s *Seat) saveChoice() {
+	if s.window.Conversation == "" || s.choice.Names == nil && s.choice.Roles == nil {
+		return
+	}
+	s.choice.Version = choiceVersion
+	data, _ := json.Marshal(s.choice)
+	if err := writePrivate(s.choiceFile(), data); err != nil {
+		s.cfg.Log.Warn("this conversation will not get its roles back", "err", err)
+	}
+}
+
+// recallChoice gives a resumed conversation what it chose, in place of what the one before it did. It needs mu.
+func (s *Seat) recallChoice(ctx context.Context) {
+	before := s.roles()
+	data, _ := os.ReadFile(s.choiceFile())
+	if s.choice = (choice{}); json.Unmarshal(data, &s.choice) != nil || s.choice.Version != choiceVersion {
+		s.choice = choice{}
+	}
+	if slices.Equal(before, s.roles()) {
+		return
+	}
+	if err := s.car.HoldRoles(ctx, s.roles()); err != nil {
+		s.cfg.Log.Warn("this conversation does not get its roles back", "err", err)
+		s.choice.Roles = append([]string{}, before...)
+	}
+}

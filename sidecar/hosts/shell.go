@@ -56,11 +56,11 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 			return Identity{Host: windows[0].Host}, true
 		}
 	}
-	// A command that was left in the background has lost its ancestors.
+	// A command that was left in the background has lost its ancestors, and one in a sandbox cannot see them.
 	if inAgentsShell() {
 		for _, pid := range hosts {
-			windows := windowsOf(pid)
-			if i := slices.IndexFunc(windows, isCallers); i >= 0 {
+			windows := readWindows(home, pid)
+			if i := slices.IndexFunc(windows, func(w window) bool { return isCallers(w) && w.alive() }); i >= 0 {
 				return windows[i].Identity, true
 			}
 		}

@@ -33,7 +33,9 @@ type window struct {
 	Hidden   bool `json:"hidden,omitempty"`
 	// Standby is the socket that served before the window had a name.
 	Standby string `json:"standby,omitempty"`
-	path    string
+	// Namespace is where its process ids have meaning. Containers that share a home each have their own.
+	Namespace string `json:"namespace,omitempty"`
+	path      string
 }
 
 func windowsDir(home sidecar.Home) string { return home.Path("hosts", "windows") }
@@ -71,10 +73,14 @@ func isShell(pid int, name string) bool {
 
 func newWindow(home sidecar.Home, id Identity) window {
 	dir, _ := os.Getwd()
-	return window{Identity: id, PID: os.Getpid(), Dir: dir, Since: time.Now(), path: filepath.Join(windowsOf(home, hostProcess()), strconv.Itoa(os.Getpid()))}
+	path := filepath.Join(windowsOf(home, hostProcess()), strconv.Itoa(os.Getpid())+"-"+pidNamespace())
+	return window{Identity: id, PID: os.Getpid(), Namespace: pidNamespace(), Dir: dir, Since: time.Now(), path: path}
 }
 
 func (w window) announce() error {
+	if err := w.holdLock(); err != nil {
+		return err
+	}
 	data, _ := json.Marshal(w)
 	return writePrivate(w.path, data)
 }
@@ -82,6 +88,7 @@ func (w window) announce() error {
 func (w window) withdraw() {
 	w.removeStandby()
 	_ = os.Remove(w.path)
+	_ = os.Remove(w.lockPath())
 }
 
 func writePrivate(path string, data []byte) error {
@@ -115,8 +122,9 @@ func readWindows(home sidecar.Home, host int) (windows []window) {
 	return windows
 }
 
+// liveWindows returns a host's open windows, and not those of a container's process that has the same id.
 func liveWindows(home sidecar.Home, host int) []window {
-	return slices.DeleteFunc(readWindows(home, host), func(w window) bool { return !running(w.PID) })
+	return slices.DeleteFunc(readWindows(home, host), func(w window) bool { return !w.inOurNamespace() || !w.alive() })
 }
 
 // findWindow returns the window that a hook is for, or one with no socket. With
@@ -151,13 +159,13 @@ func findWindow(home sidecar.Home, conversation, dir string, shared bool) (best 
 func sweep(cfg sidecar.Config) {
 	for _, host := range hostsWithWindows(cfg.Home) {
 		for _, w := range readWindows(cfg.Home, host) {
-			if !running(w.PID) { // it was killed before it could do this itself
+			if !w.alive() { // it was killed before it could do this itself
 				forgetPassing(cfg, w)
 				w.withdraw()
 			}
 		}
-		if !running(host) && len(readWindows(cfg.Home, host)) == 0 {
-			_ = os.RemoveAll(windowsOf(cfg.Home, host))
+		if !running(host) {
+			_ = os.Remove(windowsOf(cfg.Home, host)) // only if it is empty
 		}
 	}
 	conversations := cfg.Home.Path("hosts", "conversations")

@@ -72,6 +72,9 @@ func (h Hook) window() (w window, unsure bool) {
 
 func (h Hook) call(ctx context.Context, method string, params, result any) error {
 	w, unsure := h.window()
+	for ; w.Searching && ctx.Err() == nil; w, unsure = h.window() { // it may turn out to be another conversation's
+		time.Sleep(linger / 5)
+	}
 	if unsure {
 		return errUnsure
 	}
@@ -110,6 +113,14 @@ func (h Hook) Report(ctx context.Context) []byte {
 	if errors.Is(err, errUnsure) && e.Event == protocol.Prompted {
 		// A tool call reaches the right sidecar, and carries the conversation's id.
 		text = wake.Mark + "call mesh_status once, to learn your name and be woken by mail."
+	}
+	if e.Event == protocol.Started {
+		if w, _ := h.window(); w.Warning != "" {
+			out, _ := json.Marshal(object{"systemMessage": wake.Mark + w.Warning, "hookSpecificOutput": object{
+				"hookEventName": h.Name, "additionalContext": strings.TrimSpace(text + " " + wake.Mark + w.Warning),
+			}})
+			return out
+		}
 	}
 	if text == "" {
 		return nil

@@ -7,6 +7,7 @@ require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/chromedp/cdproto v0.162.7
 	github.com/chromedp/chromedp v0.25.0
+	github.com/coder/websocket v1.8.17
 	github.com/creachadair/jrpc2 v1.3.6
 	github.com/gofrs/flock v0.13.2
 	github.com/google/jsonschema-go v0.4.3

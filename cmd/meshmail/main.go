@@ -95,6 +95,7 @@ of a role takes, and channels. The first command starts the local broker.`,
 // action resolves the settings, runs do, and marks its error as a failure.
 func (s *settings) action(do func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		s.dropDaemonVariables()
 		if err := s.resolve(cmd); err != nil {
 			return err
 		}

@@ -18,7 +18,6 @@ func mcpCommand(s *settings) *cobra.Command {
 		Long: `Serve MCP on standard input and output, and JSON-RPC as "sidecar" does. Without
 --as, the agent takes its host's name with the lowest free number: claude, claude-2,
 or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`,
-		PreRun: dropDaemonVariables,
 		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
 			prepareToStay()
 			ctx := cmd.Context()
@@ -27,7 +26,7 @@ or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`
 			}
 			// Nothing can interrupt a read of standard input, so a signal is awaited beside it.
 			seats, ended := make(chan *hosts.Seat, 1), make(chan error, 1)
-			go func() { ended <- s.serveMCP(ctx, seats) }()
+			go func() { ended <- s.serveMCP(ctx, seats, s.withVariables(cmd)) }()
 			var err error
 			select {
 			case err = <-ended:
@@ -46,16 +45,16 @@ or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`
 	}
 }
 
-func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat) error {
+func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat, configure hosts.Configure) error {
 	std := openStdio()
 	server, client, err := mcpserver.New(std, std.Writer.(*os.File))
 	if err != nil {
 		return err
 	}
-	seat, err := hosts.TakeSeat(ctx, s.Config, s.creds, client, server)
+	seat, err := hosts.TakeSeat(ctx, s.Config, s.creds, client, server, configure)
 	if err != nil {
 		return err
 	}
 	seats <- seat
-	return server.Serve(ctx, seat, seat.Instructions(), version())
+	return server.Serve(ctx, seat, seat.Instructions(), seat.Version(version()))
 }

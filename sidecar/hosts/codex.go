@@ -1,14 +1,10 @@
 package hosts
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/tidwall/gjson"
 )
@@ -19,12 +15,17 @@ func init() {
 		plan:    (*Setup).codex,
 		servers: func(s *Setup) []setting { return []setting{{s.codexFile("config.toml"), "mcp_servers." + serverName}} },
 		inspect: inspectCodex,
-		advice:  "Start Codex again, and trust the new hooks when it asks. It can be woken from its first prompt on.",
+		advice:  "Start Codex again, and trust the new hooks when it asks.",
 
 		commandLine:          &codexCommandLine,
 		shellMarks:           []string{"CODEX_THREAD_ID"},
 		conversationVariable: "CODEX_THREAD_ID",
 		terminals:            codexTerminals,
+
+		underDaemon:     underCodexDaemon,
+		locate:          locateCodex,
+		sessionVariable: "CODEX_SESSION_ID",
+		withoutDaemon:   "Start it as codex --no-daemon.",
 
 		wake: wakeCodex,
 	})
@@ -73,22 +74,7 @@ func (s *Setup) codex() error {
 var codexVariables = []string{
 	"MESHMAIL_AGENT", "MESHMAIL_ROLE", "MESHMAIL_JOIN", "MESHMAIL_SPACE", "MESHMAIL_CREDS", "MESHMAIL_BUDGET", "MESHMAIL_CLAIMS",
 	"MESHMAIL_MAILBOX_LIMIT", "MESHMAIL_KEEP", "MESHMAIL_LOG_FORMAT", "MESHMAIL_LOG_LEVEL",
-	"CODEX_HOME", // the sidecar wakes Codex by running it
-}
-
-// UnderCodexDaemon reports whether this process was started by the daemon that Codex's windows share.
-func UnderCodexDaemon() bool {
-	for pid := os.Getppid(); pid > 1; {
-		name, parent := processInfo(pid)
-		if name == "codex" {
-			return slices.Contains(processArgs(pid), "--managed-daemon")
-		}
-		if name != "sh" && name != "bash" && name != serverName { // a shim may stand between
-			break
-		}
-		pid = parent
-	}
-	return false
+	"CODEX_HOME", // for waking Codex, and finding its daemon
 }
 
 func (s *Setup) codexServer(d *draft, config object) error {
@@ -140,14 +126,4 @@ func inspectCodex(in *Inspection, dir string) {
 			fmt.Sprintf("it skips %d of meshmail's hooks, which are not trusted or are turned off: trust them when it asks, or with /hooks", n), "codex",
 		})
 	}
-}
-
-// wakeCodex queues a notice on a thread, since no hook of Codex can start a turn.
-func wakeCodex(ctx context.Context, thread, notice string) error {
-	cmd := exec.CommandContext(ctx, "codex", "queue", "--thread="+thread, "--message="+notice)
-	cmd.WaitDelay = time.Second
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
-	}
-	return nil
 }

@@ -40,7 +40,15 @@ type descriptor struct {
 	serverKnowsConversation bool
 	// terminals is set for a host whose one process runs many conversations and their
 	// subagents, each with a server. It returns the processes that could show one in dir.
-	terminals func(dir string) []int
+	terminals func(dir string) []process
+	// underDaemon reports whether a process that several windows share started this one. If it is set, so are the next three.
+	underDaemon func() bool
+	// locate asks that daemon where a server is used.
+	locate func(context.Context, locationQuery) (location, error)
+	// sessionVariable holds the id of the window's conversation for shell commands, a subagent's too.
+	sessionVariable string
+	// withoutDaemon tells the user how to do without it.
+	withoutDaemon string
 
 	// Hooks and waking.
 

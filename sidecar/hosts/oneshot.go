@@ -56,7 +56,7 @@ func (s *Seat) passingName() string { return s.host.name + "-run-" + strings.ToL
 // pass gives the seat a name that no window ever has, and no role or channel. It needs mu.
 func (s *Seat) pass() {
 	s.cfg.Agent, s.cfg.Roles, s.cfg.Join = s.passingName(), nil, nil
-	s.window.Agent, s.window.Passing, s.window.Terminal = s.cfg.Agent, true, 0
+	s.window.Agent, s.window.Passing, s.window.Terminal = s.cfg.Agent, true, process{}
 }
 
 // forgetPassing takes a passing name that has left nothing behind out of the roster.

@@ -1,89 +1,108 @@
 package hosts
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// processInfo returns a process's name and parent, or nothing if it has ended.
-func processInfo(pid int) (name string, parent int) {
-	data, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+// getTermios is the request that reads a terminal's modes.
+const getTermios = unix.TCGETS
+
+func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// procStat returns a process's name, and the fields that follow it in proc_pid_stat(5).
+func procStat(pid int) (name string, fields []string) {
+	data, _ := os.ReadFile(procFile(pid, "stat"))
 	stat := string(data)
 	start, end := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
-	if start < 0 || end < start {
-		return "", 0
+	if fields = strings.Fields(stat[end+1:]); start < 0 || end < start || len(fields) < 20 {
+		return "", make([]string, 20)
 	}
-	var state string
-	_, _ = fmt.Sscan(stat[end+1:], &state, &parent)
-	return stat[start+1 : end], parent
+	return stat[start+1 : end], fields
 }
 
-// processArgs returns a process's command line, or nothing if it has ended.
-func processArgs(pid int) []string {
-	data, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+func procList(pid int, name string) []string {
+	data, _ := os.ReadFile(procFile(pid, name))
 	if len(data) == 0 {
 		return nil
 	}
 	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
 }
 
+// processInfo returns a process's name and parent, or nothing if it has ended.
+func processInfo(pid int) (name string, parent int) {
+	name, fields := procStat(pid)
+	parent, _ = strconv.Atoi(fields[1])
+	return name, parent
+}
+
+// processStart returns when a process began, in a unit of the system's, or 0 if it has ended.
+func processStart(pid int) uint64 {
+	_, fields := procStat(pid)
+	start, _ := strconv.ParseUint(fields[19], 10, 64)
+	return start
+}
+
+// processArgs returns a process's command line, or nothing if it has ended.
+func processArgs(pid int) []string { return procList(pid, "cmdline") }
+
+// processEnv returns the environment that a process started with.
+func processEnv(pid int) []string { return procList(pid, "environ") }
+
+// processProgram returns a path that runs a process's program, even once an upgrade has removed that.
+func processProgram(pid int) string { return procFile(pid, "exe") }
+
+// processDir returns a process's working folder.
+func processDir(pid int) string {
+	dir, _ := os.Readlink(procFile(pid, "cwd"))
+	return dir
+}
+
+// processTerminal returns a path that opens a process's terminal.
+func processTerminal(pid int) string { return procFile(pid, "fd/0") }
+
 // inputIsRedirected reports whether a process's standard input is known to be no terminal.
 func inputIsRedirected(pid int) bool {
-	input, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/fd/0")
+	input, err := os.Readlink(procFile(pid, "fd/0"))
 	return err == nil && !strings.HasPrefix(input, "/dev/pts/") && !strings.HasPrefix(input, "/dev/tty") && input != "/dev/console"
 }
 
-// codexTerminals returns the processes of Codex's terminal interface that could show this host's threads in dir.
-func codexTerminals(dir string) (pids []int) {
+// processesNamed returns the processes whose names start with prefix.
+func processesNamed(prefix string) (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if name, _ := processInfo(pid); !strings.HasPrefix(name, "codex") || inputIsRedirected(pid) {
-			continue
-		}
-		if pid == hostProcess() {
-			return []int{pid}
-		}
-		args, ok := hostArgs("codex", processArgs(pid))
-		cwd, _ := os.Readlink("/proc/" + entry.Name() + "/cwd")
-		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "-C" || arg == "--cd" }); i >= 0 && i+1 < len(args) {
-			if filepath.IsAbs(args[i+1]) {
-				cwd = ""
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if name, _ := processInfo(pid); strings.HasPrefix(name, prefix) {
+				pids = append(pids, pid)
 			}
-			cwd = filepath.Join(cwd, args[i+1])
-		}
-		if ok && sameFolder(cwd, dir) && !slices.Contains(args, "--no-daemon") && !codexCommandLine.isOneShot(args) {
-			pids = append(pids, pid)
 		}
 	}
-	slices.Sort(pids)
 	return pids
 }
 
-func sameFolder(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-// showing reports whether a terminal process still has its interface on screen. One that
-// was quit can take seconds to end, but it puts the terminal back in line mode at once.
-func showing(pid int) bool {
-	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/fd/0", unix.O_RDONLY|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return errors.Is(err, unix.EACCES) // as after su, when the terminal is another user's
+// listenerAmong returns the one of pids that listens on a TCP port, or 0.
+func listenerAmong(_ context.Context, pids []int, port int) int {
+	const listening = "0A"
+	table, _ := os.ReadFile("/proc/net/tcp")
+	for row := range strings.Lines(string(table)) {
+		fields := strings.Fields(row)
+		if len(fields) < 10 || fields[3] != listening || !strings.HasSuffix(fields[1], fmt.Sprintf(":%04X", port)) {
+			continue
+		}
+		for _, pid := range pids {
+			files, _ := filepath.Glob(procFile(pid, "fd/*"))
+			for _, file := range files {
+				if target, _ := os.Readlink(file); target == "socket:["+fields[9]+"]" {
+					return pid
+				}
+			}
+		}
 	}
-	defer func() { _ = unix.Close(fd) }()
-	modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-	return err == nil && modes.Lflag&unix.ICANON == 0
+	return 0
 }

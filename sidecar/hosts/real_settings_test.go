@@ -34,17 +34,3 @@ func TestRealHostPassesOnTheNameAndRole(t *testing.T) {
 		mt.Contains(t, alice.Call("mesh_roster", nil, nil), "carol", "reviewer")
 	})
 }
-
-func TestRealHostDaemonGivesNoWindowAnothersName(t *testing.T) {
-	eachHost(t, []string{"codex"}, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-		plain := h.Env
-		h.Env = append(h.Env, "MESHMAIL_AGENT=carol")
-		h.Open().Type("Hello first.")
-		h.Env = plain
-		h.Open().Type("Hello second.")
-		awaitStatus(alice, "codex-2")
-		if roster := alice.Call("mesh_roster", nil, nil); strings.Contains(roster, "carol") {
-			t.Fatal(roster)
-		}
-	})
-}

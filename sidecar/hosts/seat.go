@@ -55,34 +55,38 @@ type Seat struct {
 	choice    choice
 	// reads counts the calls of mesh_inbox in a row.
 	reads int
+	// search is nil unless a daemon started the server. terminal is the one that the daemon named.
+	search   *search
+	terminal process
+	// refusal says why the seat can take no name.
+	refusal error
 }
 
 // TakeSeat starts a sidecar for the MCP client of that name. Unless cfg names the agent,
 // it takes a name as docs/names.md describes. creds is the path of cfg's invitation.
-func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string, server *mcpserver.Server) (*Seat, error) {
+func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string, server *mcpserver.Server, configure Configure) (*Seat, error) {
 	host, _, _ := strings.Cut(message.MakeName(clientName, 32), "-")
-	s := &Seat{cfg: cfg, host: descriptors[host], server: server, named: cfg.Agent != ""}
+	s := &Seat{host: descriptors[host], server: server}
 	s.host.name = cmp.Or(host, "agent")
-	s.cfg.Route, s.cfg.SetRoles = s.route, s.setRoles
 	s.life, s.end = context.WithCancel(context.Background())
-	s.window = newWindow(cfg.Home, Identity{Host: s.host.name, Space: cfg.Space, Creds: creds})
-	if s.automatic = s.host.hasWindows() && !s.named && cfg.Invitation == nil; s.automatic {
-		s.worktree = sidecar.LinkedWorktree(s.window.Dir)
-	}
+	s.window = newWindow(cfg.Home, Identity{Host: s.host.name})
+	s.configure(cfg, creds)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.host.sharesProcess() {
+	underDaemon := s.host.underDaemon != nil && s.host.underDaemon()
+	if s.host.sharesProcess() && !underDaemon {
 		s.findTerminal()
 	}
 	var err error
 	switch {
+	case underDaemon:
+		err = s.findLocation(ctx, configure)
 	case s.automatic && s.host.isOneShot():
 		s.pass()
 		err = s.standBy(ctx)
-	case s.automatic && s.mayBeSubagent():
+	case s.mayBeSubagent():
 		err = s.standBy(ctx)
 	default:
-		s.window.Replaces = 0 // with a given name it may be a subagent's all the same
 		s.takeOver(ctx)
 		err = s.sit(ctx, cfg.Agent)
 	}
@@ -94,6 +98,16 @@ func TakeSeat(ctx context.Context, cfg sidecar.Config, creds, clientName string,
 	}
 	s.background.Go(func() { sweep(cfg) })
 	return s, nil
+}
+
+// configure sets what the seat takes its name by. It comes before any name.
+func (s *Seat) configure(cfg sidecar.Config, creds string) {
+	s.cfg, s.named, s.worktree = cfg, cfg.Agent != "", sidecar.Worktree{}
+	s.cfg.Route, s.cfg.SetRoles = s.route, s.setRoles
+	s.window.Space, s.window.Creds = cfg.Space, creds
+	if s.automatic = s.host.hasWindows() && !s.named && cfg.Invitation == nil; s.automatic {
+		s.worktree = sidecar.LinkedWorktree(s.window.Dir)
+	}
 }
 
 // reclaim takes a conversation's earlier name, even from a window that has only just happened to take it. It needs mu.
@@ -194,10 +208,14 @@ func (s *Seat) Instructions() string {
 
 // Session implements mcpserver.Seat.
 func (s *Seat) Session(ctx context.Context, from mcpserver.Caller) (meshtools.Session, error) {
+	s.awaitLocation(from.Conversation)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if from.Subagent && s.automatic && !s.window.Passing {
-		s.pass()
+	if from.Subagent && !s.window.Passing {
+		s.passAsSubagent()
+	}
+	if s.refusal != nil {
+		return meshtools.Session{}, s.refusal
 	}
 	if s.window.Passing && s.car != nil && s.car.Conn.Agent() != s.cfg.Agent {
 		if err := s.sit(ctx, s.cfg.Agent); err != nil {
@@ -276,7 +294,7 @@ func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
 	if e.Event == protocol.Hide {
 		s.hide(ctx)
 	}
-	s.followTerminal(ctx, e.Event == protocol.Started || e.Event == protocol.Prompted && !e.Own)
+	s.followTerminal(ctx, e.Event == protocol.Started && !s.terminal.known() || e.Event == protocol.Prompted && !e.Own)
 	s.bind(ctx, e.Session)
 	return s.car.Waking
 }

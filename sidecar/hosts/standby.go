@@ -57,8 +57,7 @@ func (s *Seat) ensureName(ctx context.Context) error {
 		return err
 	}
 	if s.host.sharesProcess() && !s.window.Passing {
-		s.findTerminal()
-		s.takeOver(ctx)
+		return s.sitAtTerminal(ctx)
 	}
 	return s.sit(ctx, s.cfg.Agent)
 }

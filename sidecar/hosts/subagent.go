@@ -32,10 +32,3 @@ func (h Hook) reportSubagent(ctx context.Context) []byte {
 	}
 	return nil
 }
-
-// mayBeSubagent reports whether this server may have been started for a subagent. A host that shares
-// its process starts one for each, beside its parent's, and says so only when a tool is called.
-func (s *Seat) mayBeSubagent() bool {
-	return s.host.sharesProcess() && s.window.Terminal == 0 &&
-		(s.window.Replaces != 0 || slices.ContainsFunc(s.siblings(), func(w window) bool { return w.Conversation != "" }))
-}

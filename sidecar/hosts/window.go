@@ -28,9 +28,9 @@ type window struct {
 	Passing bool `json:"passing,omitempty"`
 	// Terminal is the process that shows a Codex thread, if that is known. Replaces is the one
 	// that shows it unless it is a subagent's. Hidden says that none does.
-	Terminal int  `json:"terminal,omitzero"`
-	Replaces int  `json:"replaces,omitzero"`
-	Hidden   bool `json:"hidden,omitempty"`
+	Terminal process `json:"terminal,omitzero"`
+	Replaces process `json:"replaces,omitzero"`
+	Hidden   bool    `json:"hidden,omitempty"`
 	// Searching says that the host's daemon has yet to name the conversation. DaemonVariables are what that daemon hands on.
 	Searching       bool     `json:"searching,omitempty"`
 	DaemonVariables []string `json:"daemonVariables,omitempty"`

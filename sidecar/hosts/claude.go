@@ -34,6 +34,9 @@ func init() {
 		shellMarks:              []string{"CLAUDECODE", "CLAUDE_CODE_SESSION_ID"},
 		conversationVariable:    "CLAUDE_CODE_SESSION_ID",
 		serverKnowsConversation: true,
+		subagents: &subagentHooks{beforeTool: "PreToolUse", shellTool: "Bash", refusal: func(reason string) object {
+			return object{"hookSpecificOutput": object{"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}}
+		}},
 
 		mayWait: claudeMayWait,
 	})
@@ -74,9 +77,9 @@ func (s *Setup) claude() error {
 			hook{event: "SessionStart"}, hook{event: "UserPromptSubmit"}, hook{event: "PostToolUse"}, hook{event: "PermissionRequest"},
 			hook{event: "Notification"}, hook{event: "Stop"}, hook{event: "StopFailure"},
 			hook{"SessionStart", true}, hook{"UserPromptSubmit", true}, hook{"Stop", true})
-		// Subagents share the server, so only a hook can keep them from their parent's mail.
+		// Subagents share the server and the shell's variables, so only a hook can keep them from their parent's mail.
 		doc.hookGroup([]string{"hooks", "PreToolUse"}, matching(s.hookPattern("claude")),
-			object{"matcher": claudeRule + "__.*", "hooks": []object{s.hookEntry("claude", 5)}})
+			object{"matcher": "^Bash$|" + claudeRule + "__.*", "hooks": []object{s.hookEntry("claude", 5)}})
 	})
 }
 

@@ -49,6 +49,8 @@ type descriptor struct {
 	sessionVariable string
 	// withoutDaemon tells the user how to do without it.
 	withoutDaemon string
+	// subagents is set for a host whose hooks must keep subagents from their parent's mail.
+	subagents *subagentHooks
 
 	// Hooks and waking.
 

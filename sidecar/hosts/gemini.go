@@ -22,6 +22,9 @@ func init() {
 			return args != nil && inputIsRedirected(hostProcess()) && !slices.Contains(args, "--acp") && !slices.Contains(args, "--experimental-acp")
 		},
 		shellMarks: []string{"GEMINI_CLI"},
+		subagents: &subagentHooks{beforeTool: "BeforeTool", delegateTool: geminiDelegates, refusal: func(reason string) object {
+			return object{"decision": "deny", "reason": reason}
+		}},
 
 		events: map[string]string{
 			"BeforeAgent": protocol.Prompted, "AfterTool": protocol.UsedTool, "ToolPermission": protocol.Waiting, "AfterAgent": protocol.Stopping,
@@ -29,6 +32,9 @@ func init() {
 		stopsRepeats: true,
 	})
 }
+
+// geminiDelegates is the tool that runs a subagent.
+const geminiDelegates = "invoke_agent"
 
 var geminiJSON = dialect{comments: true}
 
@@ -42,6 +48,8 @@ func (s *Setup) gemini() error {
 		const milliseconds = 5000
 		s.setHooks(doc, "gemini", milliseconds, hook{event: "SessionStart"}, hook{event: "BeforeAgent"},
 			hook{event: "AfterTool"}, hook{event: "Notification"}, hook{event: "AfterAgent"})
+		doc.hookGroup([]string{"hooks", "BeforeTool"}, matching(s.hookPattern("gemini")),
+			object{"matcher": geminiDelegates + "|mcp_" + serverName + "_.*", "hooks": []object{s.hookEntry("gemini", milliseconds)}})
 	})
 }
 

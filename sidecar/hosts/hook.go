@@ -36,6 +36,8 @@ type Hook struct {
 	Call         string `json:"tool_use_id"`
 	// Subagent is empty in the main conversation.
 	Subagent string `json:"agent_id"`
+	// Input is the tool's.
+	Input json.RawMessage `json:"tool_input"`
 	// Params is for Relay.
 	Params json.RawMessage `json:"params"`
 }
@@ -51,6 +53,12 @@ var commonEvents = map[string]string{
 var ourPrompt = regexp.MustCompile(wake.Mark + `(\d+ \w+.* waiting\. |a turn ended early)`)
 
 var errUnsure = errors.New("several sidecars could be this conversation's")
+
+// event returns protocol's name for the hook's event, if it has one.
+func (h Hook) event() string {
+	name := cmp.Or(h.Notification, h.Name)
+	return cmp.Or(descriptors[h.Host].events[name], commonEvents[name])
+}
 
 func (h Hook) notice(ctx context.Context, method string, params any) (string, error) {
 	var result protocol.Notice
@@ -94,11 +102,10 @@ func (h Hook) call(ctx context.Context, method string, params, result any) error
 func (h Hook) Report(ctx context.Context) []byte {
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
-	if h.Subagent != "" {
+	if h.inSubagent() {
 		return h.reportSubagent(ctx)
 	}
-	name := cmp.Or(h.Notification, h.Name)
-	e := protocol.Event{Event: cmp.Or(descriptors[h.Host].events[name], commonEvents[name]), Session: h.Conversation}
+	e := protocol.Event{Event: h.event(), Session: h.Conversation}
 	if e.Event == "" {
 		return nil
 	}

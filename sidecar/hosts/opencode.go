@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -16,6 +17,9 @@ import (
 
 //go:embed plugins/opencode/meshmail.ts
 var opencodePlugin []byte
+
+//go:embed plugins/opencode/meshmail-tui.ts
+var opencodeTerminalPlugin []byte
 
 func init() {
 	register(descriptor{
@@ -57,6 +61,16 @@ func (s *Setup) opencode() error {
 		}); err != nil {
 			return err
 		}
+	}
+	// Not tui.json: once that exists, OpenCode no longer moves a user's theme and keys into it.
+	const terminalPlugin = "meshmail-tui.ts"
+	if err := s.editJSON(s.opencodeFile("tui.jsonc"), opencodeJSON, func(doc *settings) {
+		doc.element([]string{"plugin"}, matching(`^"\./`+regexp.QuoteMeta(terminalPlugin)+`"$`), "./"+terminalPlugin)
+	}); err != nil {
+		return err
+	}
+	if err := s.file(s.opencodeFile(terminalPlugin), opencodeTerminalPlugin); err != nil {
+		return err
 	}
 	settings, _ := json.Marshal(object{"hook": s.argv("hook", "opencode"), "trimContext": s.TrimContext})
 	plugin := bytes.Replace(opencodePlugin, []byte(`{ hook: ["meshmail", "hook", "opencode"], trimContext: false }`), settings, 1)

@@ -150,13 +150,13 @@ func othersIn(t *rapid.T, path, text string) any {
 					delete(v, key)
 				}
 			}
-			if len(v) == 0 || v["matcher"] == "mcp__meshmail__.*" {
+			if matcher, _ := v["matcher"].(string); len(v) == 0 || strings.Contains(matcher, "_meshmail_") {
 				return nil
 			}
 		case []any:
 			var kept []any
 			for _, item := range v {
-				if item = prune(item); item != nil && item != "meshmail" && item != "mcp__meshmail" {
+				if item = prune(item); item != nil && item != "meshmail" && item != "mcp__meshmail" && item != "./meshmail-tui.ts" {
 					kept = append(kept, item)
 				}
 			}
@@ -181,7 +181,7 @@ func TestConnectAddsOnlyItsEntriesAndDisconnectRestoresEveryByte(t *testing.T) {
 		"claude":   {{".claude.json", inJSON(claudeJSON), claudeJSON.byteOrderMark}, {".claude/settings.json", inJSON(claudeJSON), claudeJSON.byteOrderMark}},
 		"codex":    {{".codex/config.toml", genTOML, true}, {".codex/hooks.json", inJSON(dialect{}), false}},
 		"gemini":   {{".gemini/settings.json", inJSON(geminiJSON), geminiJSON.byteOrderMark}},
-		"opencode": {{".config/opencode/opencode.json", inJSON(opencodeJSON), opencodeJSON.byteOrderMark}},
+		"opencode": {{".config/opencode/opencode.json", inJSON(opencodeJSON), opencodeJSON.byteOrderMark}, {".config/opencode/tui.jsonc", inJSON(opencodeJSON), opencodeJSON.byteOrderMark}},
 		"hermes":   {{".hermes/config.yaml", genYAML, true}},
 	} {
 		t.Run(host, func(outer *testing.T) {

@@ -15,6 +15,17 @@ type Identity struct {
 	Space string `json:"space"`
 	// Creds is the path of its invitation, if it has one.
 	Creds string `json:"creds,omitempty"`
+	// Subagent says that the shell is that of a subagent, which shares the name.
+	Subagent bool `json:"-"`
+}
+
+// subagentVariable is set by meshmail's plugins for a subagent's shell commands.
+const subagentVariable = "MESHMAIL_SUBAGENT"
+
+// shellIdentity returns the window's agent as this process, a shell command, would be it.
+func (w window) shellIdentity() Identity {
+	w.Subagent = os.Getenv(subagentVariable) == w.Host || len(w.delegations()) > 0
+	return w.Identity
 }
 
 // inAgentsShell reports whether any host has marked this process's environment.
@@ -39,6 +50,11 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 	isCallers := func(w window) bool {
 		return w.Conversation != "" && w.Conversation == os.Getenv(descriptors[w.Host].conversationVariable)
 	}
+	// Where conversations share a process, a subagent has no server until it calls a tool.
+	isOthers := func(w window) bool {
+		d := descriptors[w.Host]
+		return d.sharesProcess() && w.Conversation != "" && os.Getenv(d.conversationVariable) != ""
+	}
 	// A shell may replace itself with its command. Without a mark, though, a host's own child is one that it runs for itself.
 	pid := os.Getppid()
 	if !inAgentsShell() {
@@ -49,10 +65,10 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 		windows := windowsOf(pid)
 		switch i := slices.IndexFunc(windows, isCallers); {
 		case i >= 0:
-			return windows[i].Identity, true
-		case len(windows) == 1:
-			return windows[0].Identity, true
-		case len(windows) > 1:
+			return windows[i].shellIdentity(), true
+		case len(windows) == 1 && !isOthers(windows[0]):
+			return windows[0].shellIdentity(), true
+		case len(windows) > 0:
 			return Identity{Host: windows[0].Host}, true
 		}
 	}
@@ -61,7 +77,7 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 		for _, pid := range hosts {
 			windows := readWindows(home, pid)
 			if i := slices.IndexFunc(windows, func(w window) bool { return isCallers(w) && w.alive() }); i >= 0 {
-				return windows[i].Identity, true
+				return windows[i].shellIdentity(), true
 			}
 		}
 	}

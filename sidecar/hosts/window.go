@@ -92,6 +92,7 @@ func (w window) announce() error {
 
 func (w window) withdraw() {
 	w.removeStandby()
+	_ = os.RemoveAll(w.delegationsDir())
 	_ = os.Remove(w.path)
 	_ = os.Remove(w.lockPath())
 }

@@ -1,6 +1,7 @@
 // Written by `meshmail connect opencode`, and removed by `meshmail disconnect opencode`.
 // It tells the sidecar of OpenCode's turns, and starts one when mail comes.
 import { type ChildProcess, execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import type { Plugin } from "@opencode-ai/plugin";
 
 const settings: { hook: string[]; trimContext: boolean } = { hook: ["meshmail", "hook", "opencode"], trimContext: false };
@@ -12,6 +13,8 @@ const MIN_CHARS = 1200;
 const BATCH = 16;
 // These read the agent's mail or change its settings, and a subagent shares its parent's name.
 const PARENTS_TOOLS = /^meshmail_mesh_(inbox|status|join|leave)$/;
+// meshmail-tui.ts publishes this, followed by the id of the session on screen, if there is one.
+const SHOWN = "meshmail.shown:";
 
 type ChatMessage = { role: string; tool_call_id?: string; content?: string };
 
@@ -33,10 +36,37 @@ export const Meshmail: Plugin = ({ client, directory }) => {
   let mayRetrieve = true;
   let waiter: ChildProcess | undefined;
   let last: { agent?: string; model?: { providerID: string; modelID: string } } = {};
-  const subagents = new Set<string>();
+  const subagents = new Map<string, boolean>();
+  // Sessions that have left the screen may run on, but the name has stayed with the window.
+  const left = new Set<string>();
+  let showing = Promise.resolve();
+
+  async function isSubagent(session: string): Promise<boolean> {
+    if (session && !subagents.has(session)) {
+      const info = await client.session.get({ path: { id: session } }).catch(() => undefined);
+      if (info?.data) subagents.set(session, Boolean(info.data.parentID));
+    }
+    return subagents.get(session) ?? false;
+  }
+
+  async function isAside(session: string): Promise<boolean> {
+    return left.has(session) || (await isSubagent(session));
+  }
+
+  /** Gives the name to the session on screen, or to the one that an empty screen will start. */
+  async function show(session: string): Promise<void> {
+    if (session === current || (await isSubagent(session))) return;
+    if (current) left.add(current);
+    left.delete(session);
+    [current, failed] = [session, false];
+    if (session) last = {};
+    waiter?.kill();
+    await runHook([], { hook_event_name: "Idle", session_id: session || randomUUID(), cwd: directory });
+    wait();
+  }
 
   async function report(event: string, session: string, more: object = {}): Promise<string> {
-    if (subagents.has(session)) return "";
+    if (await isAside(session)) return "";
     const answer = await runHook([], { hook_event_name: event, session_id: session, cwd: directory, ...more });
     if (!answer) return "";
     return (JSON.parse(answer) as { hookSpecificOutput: { additionalContext: string } }).hookSpecificOutput.additionalContext;
@@ -53,6 +83,11 @@ export const Meshmail: Plugin = ({ client, directory }) => {
       current = (await client.session.create({ body: { title: "meshmail" } })).data?.id ?? "";
       // The SDK's types lack this event, which brings the session on screen.
       await client.tui.publish({ body: { type: "tui.session.select", properties: { sessionID: current } } as never });
+    } else if (!last.agent) {
+      // A resumed session goes on with its own agent, which may be one that only plans.
+      for (const { info } of (await client.session.messages({ path: { id: current } })).data ?? []) {
+        if (info.role === "user") last = { agent: info.agent, model: info.model };
+      }
     }
     await client.session.promptAsync({ path: { id: current }, body: { ...last, parts: [{ type: "text", text }] } });
   }
@@ -76,16 +111,21 @@ export const Meshmail: Plugin = ({ client, directory }) => {
       return Promise.resolve();
     },
     "chat.message": async (input, output) => {
-      if (subagents.has(input.sessionID)) return;
+      await showing;
+      if (await isAside(input.sessionID)) return;
       [current, failed, last] = [input.sessionID, false, { agent: input.agent, model: input.model }];
       const part = output.parts.find((p) => p.type === "text");
       const notice = await report("UserPromptSubmit", current, { prompt: part?.text ?? "" });
       if (part && notice) part.text += `\n\n${notice}`;
     },
-    "tool.execute.before": (input) =>
-      subagents.has(input.sessionID) && PARENTS_TOOLS.test(input.tool)
-        ? Promise.reject(new Error(`${input.tool} is for the main conversation: the mail and the name are its own, not a subagent's.`))
-        : Promise.resolve(),
+    "tool.execute.before": async (input) => {
+      if (PARENTS_TOOLS.test(input.tool) && (await isAside(input.sessionID))) {
+        throw new Error(`${input.tool} is for the main conversation: the mail and the name belong to the one on screen.`);
+      }
+    },
+    "shell.env": async (input, output) => {
+      if (await isAside(input.sessionID ?? "")) output.env.MESHMAIL_SUBAGENT = "opencode";
+    },
     "tool.execute.after": async (input, output) => {
       const notice = await report("PostToolUse", input.sessionID, { tool_name: input.tool });
       // An MCP tool's result has no such text. Its notice is given again at the turn's end.
@@ -110,7 +150,7 @@ export const Meshmail: Plugin = ({ client, directory }) => {
         });
       }
       // A subagent may not have meshmail's tools, and a stub would then lead nowhere.
-      const retrievalToolAvailable = mayRetrieve && !subagents.has(output.messages[0]?.info.sessionID ?? "");
+      const retrievalToolAvailable = mayRetrieve && !(await isSubagent(output.messages[0]?.info.sessionID ?? ""));
       const result = await relay<{ messages: ChatMessage[] }>("context/enforce", {
         messages,
         settings: { enabled: true, retrievalToolAvailable, batch: BATCH, minChars: MIN_CHARS },
@@ -123,7 +163,11 @@ export const Meshmail: Plugin = ({ client, directory }) => {
       if ((event.type as string) === "permission.asked") {
         await report("PermissionRequest", (event.properties as { sessionID?: string }).sessionID ?? current);
       }
-      if (event.type === "session.created" && event.properties.info.parentID) subagents.add(event.properties.info.id);
+      if (event.type === "session.created") subagents.set(event.properties.info.id, Boolean(event.properties.info.parentID));
+      if (event.type === "tui.command.execute" && event.properties.command.startsWith(SHOWN)) {
+        const session = event.properties.command.slice(SHOWN.length);
+        showing = showing.then(() => show(session));
+      }
       if (event.type === "session.error" && event.properties.sessionID === current) failed = true;
       if (event.type === "session.idle" && event.properties.sessionID === current) {
         await report(failed ? "StopFailure" : "Idle", current);

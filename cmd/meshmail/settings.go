@@ -119,12 +119,18 @@ func (s *settings) actAsWindow(cmd *cobra.Command) error {
 		return nil
 	}
 	asked, _ := message.ParseName("agent", s.Agent)
-	if f.Changed("as") && asked != s.Person || !f.Changed("as") && cmd.Name() == "worker" {
+	other := f.Changed("as") && asked != s.Person
+	refusal := hosts.RefuseSubagent(cmd.Name(), cmd.Flags().Arg(0))
+	if other && refusal == nil || !f.Changed("as") && cmd.Name() == "worker" {
 		return nil
 	}
 	window, ok := hosts.ShellIdentity(s.Home)
 	switch creds, _ := filepath.Abs(s.creds); {
 	case !ok, s.creds != "" && creds != window.Creds: // an invitation names its agent
+		return nil
+	case window.Subagent && refusal != nil && (!f.Changed("as") || asked == window.Agent):
+		return refusal
+	case other:
 		return nil
 	case f.Changed("as") && asked != window.Agent:
 		return fmt.Errorf("%s is the person's name, and this is the shell of an agent in %s: leave out --as and MESHMAIL_AGENT to act as that agent", asked, window.Host)

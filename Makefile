@@ -106,7 +106,7 @@ lint-python: $(PYTOOLS)/ruff
 # The copy lets both tools find their packages.
 lint-typescript: $(HOSTS)/installed
 	cp sidecar/hosts/plugins/opencode/* $(HOSTS)
-	cd $(HOSTS) && $(NODE) eslint meshmail.ts eslint.config.mjs && $(NODE) tsc
+	cd $(HOSTS) && $(NODE) eslint meshmail.ts meshmail-tui.ts eslint.config.mjs && $(NODE) tsc
 	rm -rf $(HOSTS)/page && cp -R sidecar/web/page $(HOSTS)
 	cd $(HOSTS) && $(NODE) eslint page && $(NODE) tsc -p page
 

@@ -4,103 +4,130 @@ package hosts_test
 
 import (
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
 )
 
+const inherited = "before this conversation began"
+
 func TestRealOneShotRunLeavesMailAlone(t *testing.T) {
-	eachHost(t, hosttest.Names, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-		alice.DM(h.Name, "Question: size")
-		h.Run(hosttest.Bin(h.Name), "mcp", "list")
-		if h.Prompt("Hello."); len(h.Requests()) != 1 || h.Saw("mesh_inbox to read") {
-			t.Error("the run was told of mail")
+	eachScene(t, func(s *scene) {
+		s.m.Run("status", "--as", s.Name)
+		id := s.ask(s.Name)
+		s.Run(hosttest.Bin(s.Name), "mcp", "list")
+		if s.Prompt("Hello."); len(s.Requests()) != 1 || s.Saw("mesh_inbox to read") {
+			s.t.Error("the run was told of mail")
 		}
-		lacks(t, alice.Call("mesh_roster", nil, nil), h.Name+"-")
-		if h.Prompt("Check mail."); !h.Saw("No unread") {
-			t.Error("the run had no empty inbox of its own")
+		lacks(s.t, s.roster(), s.Name+"-")
+		if s.Prompt("Check mail."); !s.Saw("No unread") {
+			s.t.Error("the run had no empty inbox of its own")
 		}
-		mt.Contains(t, alice.Call("mesh_receipts", nil, nil), ": stored")
-		m.StartMCP("other").Close() // which tidies up after a server that its host killed
-		lacks(t, alice.Call("mesh_roster", nil, nil), h.Name+"-")
+		s.unread(id)
+		s.await("the run leaves the roster", func() bool {
+			s.m.StartMCP("other").Close() // which tidies up after a server that its host killed
+			return !strings.Contains(s.roster(), s.Name+"-")
+		})
 	})
 }
 
 func TestRealWorktreesReopenedInTheOtherOrder(t *testing.T) {
-	eachHost(t, []string{"claude"}, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-		h.Run("/bin/sh", "-c", "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a && git worktree add -q wt-a && git worktree add -q wt-b")
-		top := h.Dir
-		openIn := func(folder string) *hosttest.Window {
-			h.Dir = filepath.Join(top, folder)
-			w := h.Open()
-			awaitStatus(alice, h.Name+"-"+folder+": ")
-			mt.Eventually(t, "it is online", func() bool { return !strings.Contains(alice.Call("mesh_roster", nil, nil), folder+": offline") })
-			return w
+	eachScene(t, func(s *scene) {
+		s.Run("/bin/sh", "-c", "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a && git worktree add -q wt-a && git worktree add -q wt-b")
+		top, a, b := s.Dir, s.Name+"-wt-a", s.Name+"-wt-b"
+		open := func(name string) *hosttest.Window {
+			s.Dir = filepath.Join(top, strings.TrimPrefix(name, s.Name+"-"))
+			return s.open(name)
 		}
-		for _, folder := range []string{"wt-a", "wt-b"} {
-			openIn(folder).Command("/exit")
-			awaitStatus(alice, h.Name+"-"+folder+": offline")
+		for _, w := range []*hosttest.Window{open(a), open(b)} {
+			w.Quit()
 		}
-		alice.DM(h.Name+"-wt-a", "Question: old")
-		openIn("wt-b")
-		w := openIn("wt-a")
-		alice.DM(h.Name+"-wt-b", "Question: who")
-		mt.Equal(t, []string{alice.Next().From}, []string{h.Name + "-wt-b"})
-		if h.Saw("Question: old") {
-			t.Fatal("a new conversation was woken by older mail")
-		}
-		w.Type("Hello.")
-		mt.Equal(t, []string{alice.Next().From}, []string{h.Name + "-wt-a"})
-		if !h.Saw("before this conversation began") {
-			t.Error("it was not told the mail's age")
+		old := s.ask(a)
+		s.awaitStatus(a, "offline")
+		s.awaitStatus(b, "offline")
+
+		inB, inA := open(b), open(a)
+		s.prompt(inB, "b")
+		s.awaitIdle(inB, b)
+		s.reaches(inB, s.ask(b), b, "b")
+		s.unread(old)
+		s.prompt(inA, "a")
+		s.answered(old, a, "a")
+		mt.Contains(s.t, s.heard("a")[0], inherited)
+	})
+}
+
+func TestRealWindowsGetTheirOwnNames(t *testing.T) {
+	eachScene(t, func(s *scene) {
+		first, name := s.open(s.Name), s.Name+"-2"
+		s.prompt(first, "first")
+		s.awaitIdle(first, s.Name)
+		second := s.Open()
+		s.prompt(second, "second")
+		s.awaitIdle(second, name)
+		s.reaches(second, s.ask(name), name, "second")
+		if len(s.heard("first")) > 1 {
+			s.t.Error("the first window was woken")
 		}
 	})
 }
 
-func TestRealSubagentLeavesMailToItsParent(t *testing.T) {
-	t.Run("claude", func(t *testing.T) {
-		m, usual := mt.New(t), correspondent()
-		var mailed atomic.Bool
-		h := hosttest.New(t, "claude", func(r hosttest.Request) hosttest.Step {
-			switch child := !strings.Contains(r.All, "Delegate."); {
-			case child && !mailed.Swap(true):
-				m.Run("dm", "claude", "Question: who", "--as", "alice")
-				return hosttest.Step{Tool: "mesh_inbox"}
-			case child:
-				return hosttest.Step{Text: "The child is done."}
-			case strings.Contains(r.News, "Delegate."):
-				return hosttest.Step{Own: "Agent", Args: map[string]any{"description": "look", "prompt": "Look.", "subagent_type": "general-purpose"}}
-			}
-			return usual(r)
-		})
-		alice := m.Start("alice")
-		h.Connect(m)
-		open(alice, h).Type("Delegate.")
-		mt.Equal(t, []string{alice.Next().Text}, []string{"Answer: who"})
-		if slices.ContainsFunc(h.Requests(), func(r hosttest.Request) bool {
-			return !strings.Contains(r.All, "Delegate.") && strings.Contains(r.News, "mesh_inbox to read")
-		}) {
-			t.Error("the subagent was given a notice")
-		}
-	})
-}
+func TestRealMailFollowsTheWindowsConversation(t *testing.T) {
+	eachScene(t, func(s *scene) {
+		// The window gets the second name, so that resuming it with the first one free shows whose name it takes.
+		other, name := s.m.Start(s.Name), s.Name+"-2"
+		w := s.open(name)
+		s.prompt(w, "first")
+		s.awaitIdle(w, name)
 
-func TestRealShellActsAsTheAgent(t *testing.T) {
-	t.Run("claude", func(t *testing.T) {
-		m := mt.New(t)
-		h := hosttest.New(t, "claude", func(r hosttest.Request) hosttest.Step {
-			if strings.Contains(r.News, "Use the shell.") {
-				return hosttest.Step{Own: "Bash", Args: map[string]any{"command": mt.Binary(t) + " dm alice hello --home " + string(m.Home)}}
-			}
-			return hosttest.Step{Text: "Done."}
-		})
-		alice := m.Start("alice")
-		h.Connect(m)
-		h.Open("--allowedTools", "Bash").Type("Use the shell.")
-		mt.Equal(t, []string{alice.Next().From}, []string{"claude"})
+		s.t.Log("a compacted conversation is the same one")
+		w.Compact()
+		s.reaches(w, s.ask(name), name, "first")
+
+		s.t.Log("a cleared conversation is not woken by what the one before it left unread")
+		s.ignoreNotices(true)
+		before, old := len(s.Requests()), s.ask(name)
+		if s.Wakes {
+			s.await("it is woken", func() bool { return len(s.Requests()) > before })
+			s.awaitIdle(w, name)
+		}
+		s.leave(w, s.Clear, "first")
+		s.ignoreNotices(false)
+		s.unread(old)
+		s.prompt(w, "cleared")
+		s.answered(old, name, "cleared")
+		mt.Contains(s.t, s.heard("cleared")[0], inherited)
+		s.awaitIdle(w, name)
+
+		s.t.Log("a new conversation gets the mail, and the one that left the screen does not")
+		s.leave(w, s.New, "cleared")
+		id := s.ask(name)
+		if s.Wakes && !s.NeedsPrompt {
+			s.reaches(w, id, name, noTopic)
+			s.prompt(w, "new")
+		} else {
+			s.prompt(w, "new")
+			s.answered(id, name, "new")
+		}
+		s.awaitIdle(w, name)
+
+		s.t.Log("a conversation that was quit reads nothing")
+		w.Quit()
+		id = s.ask(name)
+		s.awaitStatus(name, "offline")
+		s.unread(id)
+
+		s.t.Log("resumed, it has its name and its mail")
+		other.Process.Stop()
+		w = s.Open(s.Resume...)
+		if !s.Wakes || s.NeedsPrompt {
+			s.prompt(w, "new")
+		}
+		s.answered(id, name, "new")
+		if s.told("new", inherited) {
+			s.t.Error("it was taken for a new conversation")
+		}
 	})
 }

@@ -15,7 +15,9 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
 func TestMain(m *testing.M) { os.Exit(hosttest.Main(m)) }
@@ -41,8 +43,10 @@ func correspondent() func(hosttest.Request) hosttest.Step {
 }
 
 func eachHost(t *testing.T, names []string, test func(*testing.T, *mt.Mesh, *mt.Agent, *hosttest.Host)) {
+	t.Parallel()
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
+			hosttest.Parallel(t)
 			m := mt.New(t)
 			h := hosttest.New(t, name, correspondent())
 			alice := m.Start("alice")
@@ -55,7 +59,18 @@ func eachHost(t *testing.T, names []string, test func(*testing.T, *mt.Mesh, *mt.
 
 func awaitStatus(alice *mt.Agent, row string) {
 	alice.T.Helper()
-	mt.Eventually(alice.T, "the roster says "+row, func() bool { return strings.Contains(alice.Call("mesh_roster", nil, nil), row) })
+	hosttest.Eventually(alice.T, "the roster says "+row, func() bool { return strings.Contains(alice.Call("mesh_roster", nil, nil), row) })
+}
+
+// next is alice.Next with a host's patience.
+func next(alice *mt.Agent) message.Item {
+	alice.T.Helper()
+	var shown []message.Item
+	hosttest.Eventually(alice.T, "a message comes", func() bool {
+		shown = alice.Read(protocol.Read{Limit: 1, WaitMs: 1000}).Shown
+		return len(shown) > 0
+	})
+	return shown[0]
 }
 
 func TestRealHostAnswersMail(t *testing.T) {
@@ -115,9 +130,9 @@ func TestRealHostGetsABacklogUncut(t *testing.T) {
 // open returns a host's window once it is idle and can be woken.
 func open(alice *mt.Agent, h *hosttest.Host) *hosttest.Window {
 	w := h.Open()
-	if h.Name == "codex" { // which tells its thread's id no sooner
+	if h.NeedsPrompt {
 		w.Type("Hello.")
-		awaitStatus(alice, "codex: idle")
+		awaitStatus(alice, h.Name+": idle")
 	}
 	awaitStatus(alice, "\n"+h.Name+": ")
 	return w
@@ -127,23 +142,24 @@ func TestRealHostWakes(t *testing.T) {
 	eachHost(t, []string{"claude", "codex", "opencode"}, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
 		w := open(alice, h)
 		for _, word := range []string{"one", "two", "three"} {
-			mt.Eventually(t, "a waker listens", func() bool {
+			hosttest.Eventually(t, "a waker listens", func() bool {
 				var roster struct{ Agents []struct{ Wakes bool } }
 				alice.Call("mesh_roster", nil, &roster)
 				return roster.Agents[1].Wakes
 			})
 			before, start := len(h.Requests()), time.Now()
 			alice.DM(h.Name, "Question: "+word)
-			mt.Eventually(t, "a turn starts", func() bool { return len(h.Requests()) > before })
+			hosttest.Eventually(t, "a turn starts", func() bool { return len(h.Requests()) > before })
 			t.Logf("its model was asked %s after the send began", time.Since(start).Round(time.Millisecond))
-			mt.Equal(t, []string{alice.Next().Text}, []string{"Answer: " + word})
+			mt.Equal(t, []string{next(alice).Text}, []string{"Answer: " + word})
 			awaitStatus(alice, h.Name+": idle")
 		}
-		mt.Eventually(t, "the turn is on screen", func() bool { return strings.Contains(w.Screen(), "Done.") })
+		hosttest.Eventually(t, "the turn is on screen", func() bool { return strings.Contains(w.Screen(), "Done.") })
 	})
 }
 
 func TestRealClaudeAsksCodex(t *testing.T) {
+	hosttest.Parallel(t)
 	m := mt.New(t)
 	alice := m.Start("alice")
 	claude, codex := hosttest.New(t, "claude", correspondent()), hosttest.New(t, "codex", correspondent())
@@ -151,42 +167,14 @@ func TestRealClaudeAsksCodex(t *testing.T) {
 	codex.Connect(m)
 	open(alice, codex)
 	open(alice, claude).Type("Ask codex.")
-	mt.Eventually(t, "the answer reaches Claude's model", func() bool { return claude.Saw("Answer: colour") })
-}
-
-func TestRealWindowsGetTheirOwnNames(t *testing.T) {
-	eachHost(t, []string{"claude", "codex"}, func(t *testing.T, _ *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-		first, second := open(alice, h), h.Open()
-		second.Type("Second window.")
-		awaitStatus(alice, h.Name+"-2: idle")
-		alice.DM(h.Name+"-2", "Question: who")
-		mt.Equal(t, []string{alice.Next().From}, []string{h.Name + "-2"})
-		mt.Eventually(t, "the second window shows the turn", func() bool { return strings.Count(second.Screen(), "Done.") == 2 })
-		if strings.Contains(first.Screen(), "meshmail") {
-			t.Error("the first window was woken")
-		}
-	})
-}
-
-func TestRealClaudeResumesUnderItsName(t *testing.T) {
-	eachHost(t, []string{"claude"}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-		const conversation = "5f0c1f6e-7a52-4c0b-9d55-0a1b2c3d4e5f"
-		other := m.Start("claude")
-		w := h.Open("--session-id", conversation)
-		w.Type("Hello.")
-		awaitStatus(alice, "claude-2: idle")
-		w.Command("/exit")
-		awaitStatus(alice, "claude-2: offline")
-		other.Process.Stop()
-		alice.DM("claude-2", "Question: who")
-		h.Open("--resume", conversation)
-		mt.Equal(t, []string{alice.Next().From}, []string{"claude-2"})
-	})
+	hosttest.Eventually(t, "the answer reaches Claude's model", func() bool { return claude.Saw("Answer: colour") })
 }
 
 func TestRealHostIsRemindedAfterAFailedTurn(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"claude", "opencode"} {
 		t.Run(name, func(t *testing.T) {
+			hosttest.Parallel(t)
 			m, usual := mt.New(t), correspondent()
 			h := hosttest.New(t, name, func(r hosttest.Request) hosttest.Step {
 				if strings.Contains(r.News, "Poison") && !strings.Contains(r.News, "ended early") {
@@ -198,7 +186,7 @@ func TestRealHostIsRemindedAfterAFailedTurn(t *testing.T) {
 			h.Connect(m)
 			open(alice, h)
 			id := alice.DM(name, "Poison")
-			mt.Eventually(t, "the reminder comes", func() bool { return h.Saw("by its id: " + id) })
+			hosttest.Eventually(t, "the reminder comes", func() bool { return h.Saw("by its id: " + id) })
 		})
 	}
 }

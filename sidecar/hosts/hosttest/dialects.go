@@ -2,6 +2,8 @@
 
 package hosttest
 
+import "cmp"
+
 // dialect is one model API's way of streaming a Step.
 type dialect struct {
 	path   string
@@ -46,7 +48,9 @@ func anthropic(s Step, id string) []object {
 
 func responses(s Step, id string) []object {
 	item := object{"type": "message", "role": "assistant", "id": "msg_" + id, "content": []object{{"type": "output_text", "text": s.Text}}}
-	if name := s.name("mcp__meshmail__"); name != "" {
+	if s.Namespace != "" {
+		item = object{"type": "function_call", "call_id": id, "namespace": s.Namespace, "name": s.Own, "arguments": encode(s.Args)}
+	} else if name := s.name("mcp__meshmail__"); name != "" {
 		args := encode(s.Args)
 		if raw, ok := s.Args["raw"]; ok { // for a tool that takes a string
 			args = encode(raw)
@@ -83,6 +87,6 @@ func gemini(s Step, _ string) []object {
 	}
 	return []object{{
 		"candidates":    []object{{"content": object{"role": "model", "parts": []object{part}}, "finishReason": "STOP"}},
-		"usageMetadata": object{"promptTokenCount": InputTokens, "candidatesTokenCount": OutputTokens, "totalTokenCount": InputTokens + OutputTokens},
+		"usageMetadata": object{"promptTokenCount": cmp.Or(s.Tokens, InputTokens), "candidatesTokenCount": OutputTokens, "totalTokenCount": InputTokens + OutputTokens},
 	}}
 }

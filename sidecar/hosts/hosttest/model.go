@@ -31,6 +31,12 @@ type Step struct {
 	Tool, Own string
 	Args      map[string]any
 	Text      string
+	// Namespace is that of a tool of Codex's own that its scripts cannot call.
+	Namespace string
+	// Tokens, if set, is the conversation's size as told to Gemini CLI, which compacts no short one.
+	Tokens int
+	// After, if set, holds the answer back until it is closed. Other requests are served meanwhile.
+	After <-chan struct{}
 }
 
 // Model is a scripted model server on loopback.
@@ -50,19 +56,23 @@ func NewModel(t testing.TB, script func(Request) Step) *Model {
 		body, _ := io.ReadAll(r.Body)
 		i := slices.IndexFunc(dialects, func(d dialect) bool { return strings.HasSuffix(r.URL.Path, d.path) })
 		if i < 0 {
-			// A count of tokens, or Gemini asking whether a long turn is a loop.
-			answer := gemini(Step{Text: `{"unproductive_state_analysis":"no","unproductive_state_confidence":0}`}, "")[0]
+			// A count of tokens, or Gemini asking for a summary or whether a long turn is a loop.
+			step := Step{Text: `{"unproductive_state_analysis":"no","unproductive_state_confidence":0}`}
+			if request := parse(body); strings.HasSuffix(r.URL.Path, ":generateContent") && strings.Contains(request.News, "state_snapshot") {
+				step, _ = m.ask(request, script)
+			}
+			answer := gemini(step, "")[0]
 			answer["input_tokens"], answer["totalTokens"] = 1, 1
 			_, _ = io.WriteString(w, encode(answer))
 			return
 		}
-		request, step := parse(body), Step{Text: "A title"}
-		m.mu.Lock()
-		n := len(m.requests)
-		if !sideRequest.Match(body) {
-			m.requests, step = append(m.requests, request), script(request)
+		step, n := m.ask(parse(body), script)
+		if step.After != nil {
+			select {
+			case <-step.After:
+			case <-r.Context().Done():
+			}
 		}
-		m.mu.Unlock()
 		switch {
 		case step.Hang:
 			<-r.Context().Done()
@@ -86,6 +96,17 @@ func NewModel(t testing.TB, script func(Request) Step) *Model {
 	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
 	m.URL = server.URL
 	return m
+}
+
+// ask returns the answer to a request, and its number.
+func (m *Model) ask(request Request, script func(Request) Step) (Step, int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if sideRequest.Match(request.Body) {
+		return Step{Text: "A title"}, len(m.requests)
+	}
+	m.requests = append(m.requests, request)
+	return script(request), len(m.requests) - 1
 }
 
 // sideRequest matches what hosts ask a model beside the conversation.
@@ -136,7 +157,7 @@ func texts(v any) (found []string) {
 			found = append(found, texts(e)...)
 		}
 	case object:
-		for _, key := range []string{"content", "parts", "functionResponse", "response", "output", "error", "text"} {
+		for _, key := range []string{"content", "parts", "functionResponse", "response", "output", "error", "text", "encrypted_content"} {
 			found = append(found, texts(v[key])...)
 		}
 	}

@@ -39,6 +39,17 @@ func checkoutOf(dir string) (top, common string) {
 	return "", ""
 }
 
+// CheckWorktree fails in a linked worktree whose repository has moved. Its space is then unknown, and not that of the folder around it.
+func CheckWorktree(dir string) error {
+	top, _ := checkoutOf(dir)
+	for dir, _ = filepath.EvalSymlinks(dir); dir != top && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if git := gitDir(dir); filepath.Base(filepath.Dir(git)) == "worktrees" {
+			return fmt.Errorf("%q is a worktree of a repository that is no longer at %q: run `git worktree repair` in that repository, or give --space", dir, filepath.Dir(filepath.Dir(git)))
+		}
+	}
+	return nil
+}
+
 // Folder returns the repository's main checkout, or the repository itself if it is bare.
 func (r Repository) Folder() string { return strings.TrimSuffix(string(r), "/.git") }
 

@@ -169,3 +169,12 @@ func TestRosterGivesFolderAndBranch(t *testing.T) {
 	r.in("shop", "status", "--as", "ann")
 	mt.Contains(t, r.in("shop", "roster"), "ann: offline", `shop/src" on "fix/login"`)
 }
+
+func TestWorktreeOfAMovedRepositoryGetsNoOtherSpace(t *testing.T) {
+	r := newRepositories(t)
+	r.write("fix/.git", "gitdir: "+r.top+"/gone/.git/worktrees/fix\n")
+	r.write("fix/src/file", "")
+	r.in("fix/src", "status", "--space", "given")
+	refusal, _ := r.Command("status").CombinedOutput()
+	mt.Contains(t, string(refusal), "git worktree repair")
+}

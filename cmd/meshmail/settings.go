@@ -65,6 +65,9 @@ func (s *settings) register(root *cobra.Command) {
 	}
 }
 
+// spaceless are the commands that act in no space.
+var spaceless = []string{"connect", "disconnect", "up", "down"}
+
 // resolve fills in variables and defaults, and checks the result.
 func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	f := cmd.Root().PersistentFlags()
@@ -88,12 +91,15 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	if s.Person = userName(); !f.Changed("as") {
 		s.Agent = s.Person
 	}
-	var errs [9]error
+	var errs [10]error
 	s.Home, errs[4] = homeOf(s.home)
 	if errs[8] = s.actAsWindow(cmd); !f.Changed("space") && s.creds == "" {
 		dir, _ := os.Getwd()
 		s.Repository = sidecar.RepositoryOf(dir)
 		s.Space = s.Home.SpaceOf(s.Repository)
+		if !slices.Contains(spaceless, cmd.Name()) {
+			errs[9] = sidecar.CheckWorktree(dir)
+		}
 	}
 	if s.creds != "" {
 		errs[6] = s.accept(f.Changed)
@@ -115,7 +121,7 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 func (s *settings) actAsWindow(cmd *cobra.Command) error {
 	f := cmd.Root().PersistentFlags()
 	// These hand their settings on to agents with names of their own, or act as nobody.
-	if slices.Contains([]string{"mcp", "connect", "disconnect", "up", "down", "doctor"}, cmd.Name()) {
+	if slices.Contains(spaceless, cmd.Name()) || cmd.Name() == "mcp" || cmd.Name() == "doctor" {
 		return nil
 	}
 	asked, _ := message.ParseName("agent", s.Agent)

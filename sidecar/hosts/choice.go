@@ -3,6 +3,7 @@ package hosts
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -19,7 +20,7 @@ const choiceVersion = 1
 // choice is what a conversation has set with mesh_status. It has the same again when it is resumed.
 type choice struct {
 	Version int `json:"version"`
-	// Names are those that it has taken, and so may take again.
+	// Names are those that it has had, and so may take again.
 	Names []string `json:"names,omitempty"`
 	// Roles, unless nil, replace those of the window's settings.
 	Roles []string `json:"roles"`
@@ -56,9 +57,17 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 	if err := s.checkRename(ctx, name); err != nil {
 		return s.session, "", err
 	}
-	old, card := s.car.Conn.Agent(), s.car.Conn.Card()
-	if err := s.sit(ctx, name); err != nil {
+	old, card := s.car, s.car.Conn.Card()
+	s.choice.Names = slices.Compact(slices.Sorted(slices.Values(append(s.choice.Names, old.Conn.Agent()))))
+	// The roles and channels move, so that nobody counts on the old name for them.
+	give := func(from mesh.Card) error {
+		return old.Conn.UpdateCard(ctx, func(card *mesh.Card) { card.Roles, card.Channels = from.Roles, from.Channels })
+	}
+	if err := give(mesh.Card{}); err != nil {
 		return s.session, "", err
+	}
+	if err := s.sit(ctx, name); err != nil {
+		return s.session, "", errors.Join(err, give(card))
 	}
 	s.car.Waking.Greet("") // the tool's answer says who it is
 	if !slices.Contains(s.choice.Names, name) {
@@ -76,7 +85,7 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 	err := s.car.Inbox.Update(ctx, func(now *mesh.Card) {
 		now.Status, now.Activity, now.Attention = card.Status, card.Activity, card.Attention
 	})
-	return s.session, "Mail to " + old + " no longer reaches you: tell those who may write there.", err
+	return s.session, "Mail to " + old.Conn.Agent() + ", even a reply, no longer reaches you: tell those who may write there.", err
 }
 
 // checkRename needs mu.
@@ -97,7 +106,13 @@ func (s *Seat) checkRename(ctx context.Context, name string) error {
 	case unread.Mail+unread.Mentions+unread.Posts > 0:
 		return message.Conflict.Errorf("%s would stay behind under your old name: call mesh_inbox first", framing.Plural(unread.Mail+unread.Mentions+unread.Posts, "unread message"))
 	}
-	return nil
+	sent, err := s.car.Conn.Receipts(ctx, nil)
+	for _, r := range sent {
+		if r.Kind == message.Anycast && (r.State == mesh.Stored || r.State == mesh.Claimed) {
+			return message.Conflict.Errorf("the reply to your request %s would go to your old name: wait for it, or cancel it, first", r.ID)
+		}
+	}
+	return err
 }
 
 // checkFree fails for a name that is another's, or that another may yet take. It needs mu.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -20,7 +21,7 @@ func TestConversationKeepsTheNameAndRolesThatItChose(t *testing.T) {
 	alice.DM("claude", "early")
 	mt.Contains(t, host.Call("mesh_status", choose), "1 unread message would stay behind")
 	host.Call("mesh_inbox", nil)
-	mt.Contains(t, host.Call("mesh_status", choose), "You are rev in", "Mail to claude no longer", "Roles: reviewer", "Channels: room")
+	mt.Contains(t, host.Call("mesh_status", choose), "You are rev in", "Mail to claude, even", "Roles: reviewer", "Channels: room")
 	alice.DM("rev", "by name")
 	mt.Contains(t, report(m, "claude", "Stop", "c", ""), "1 message waiting")
 	mt.Contains(t, host.Call("mesh_inbox", nil), "by name")
@@ -35,6 +36,29 @@ func TestConversationKeepsTheNameAndRolesThatItChose(t *testing.T) {
 	resumed := withEnv(m, "CLAUDE_CODE_SESSION_ID=c").StartMCP("claude-code")
 	mt.Contains(t, resumed.Instructions, "You are rev in")
 	mt.Contains(t, resumed.Call("mesh_inbox", nil), "by role")
+}
+
+func TestRenamingLeavesNothingBehindAndCanBeUndone(t *testing.T) {
+	m, alice, host := claudeWindow(t)
+	m.Run("status", "--as", "away", "--role", "idle")
+	host.Call("mesh_join", client.Args{"channel": "room"})
+	host.Call("mesh_status", client.Args{"roles": []string{"coder"}})
+	id := regexp.MustCompile(`\w{13}`).FindString(host.Call("mesh_anycast", client.Args{"role": "idle", "text": "x"}))
+	mt.Contains(t, host.Call("mesh_status", client.Args{"name": "rev"}), "your request "+id)
+	host.Call("mesh_cancel", client.Args{"id": id})
+
+	host.Request("tools/call", client.Args{"name": "mesh_inbox", "arguments": client.Args{"waitSeconds": 55}})
+	mt.Eventually(t, "the read waits", func() bool {
+		var roster struct{ Agents []struct{ Wakes bool } }
+		alice.Call("mesh_roster", nil, &roster)
+		return roster.Agents[2].Wakes
+	})
+	host.Request("tools/call", client.Args{"name": "mesh_status", "arguments": client.Args{"name": "rev"}})
+	mt.Contains(t, host.Line()+host.Line(), "You are rev in", "No unread")
+	mt.Eventually(t, "the old name is free", func() bool { return m.Home.HolderPID(mt.Space, "claude") == 0 })
+	mt.Contains(t, alice.Call("mesh_roster", nil, nil), "claude: offline", "rev, role coder:")
+	lacks(t, alice.Call("mesh_channels", nil, nil), "claude")
+	mt.Contains(t, host.Call("mesh_status", client.Args{"name": "claude"}), "You are claude in", "Roles: coder", "Channels: room")
 }
 
 func TestOthersNamesCannotBeChosen(t *testing.T) {

@@ -151,6 +151,7 @@ func (s *Seat) sit(ctx context.Context, name string) error {
 	car.KeepReminders()
 	car.Waking.Veto(s.unseen)
 	if old, session := s.car, s.session; old != nil {
+		session.Reader.Hurry()
 		s.background.Go(func() {
 			time.Sleep(linger)
 			leave(old, session)

@@ -15,6 +15,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/sidecar"
 )
 
@@ -82,6 +83,10 @@ func (s *Setup) Run(ctx context.Context, host string) (err error) {
 		s.say("%s %s", c.verb("Wrote", "Changed", "Removed"), c.path)
 	}
 	if s.Connect && len(s.changes) > 0 {
+		// The earlier entry may have been written by hand, or by a connect with flags that were meant to stay.
+		if earlier := s.registered[min(2, len(s.registered)):]; slices.ContainsFunc(earlier, func(arg string) bool { return !slices.Contains(s.server(), arg) }) {
+			s.say("That replaced the entry that ran: %s", framing.Line(shellescape.QuoteCommand(s.registered)))
+		}
 		s.say("%s", d.advice)
 	}
 	return nil

@@ -71,3 +71,12 @@ func TestUsersHooksOutliveConnectAndDisconnect(t *testing.T) {
 		t.Fatal(get(path))
 	}
 }
+
+func TestConnectSaysWhichFlagsItReplaced(t *testing.T) {
+	put(t, filepath.Join(emptyHome(t), settingsFiles["gemini"]), `{"mcpServers": {"meshmail": {"command": "meshmail", "args": ["mcp", "--role", "dev"]}}}`)
+	for _, want := range []bool{true, false} {
+		if out, err := runSetup(t, true, "gemini"); err != nil || strings.Contains(out, "ran: meshmail mcp --role dev") != want {
+			t.Fatalf("connect said %q, %v", out, err)
+		}
+	}
+}

@@ -86,7 +86,9 @@ func (l Local) Dial() (net.Conn, error) {
 // Dial connects to the address, and starts nothing.
 func (a Address) Dial() (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: 2 * time.Second}).DialContext(context.Background(), "tcp", a.Addr)
-	if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENETUNREACH) {
+	// A sandbox with a loopback of its own looks like a broker that is away, but for this variable.
+	ownLoopback := errors.Is(err, syscall.ECONNREFUSED) && os.Getenv("SANDBOX_RUNTIME") != ""
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENETUNREACH) || ownLoopback {
 		err = fmt.Errorf("%w (%w)", ErrSandbox, err)
 	}
 	return conn, err

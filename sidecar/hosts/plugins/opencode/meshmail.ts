@@ -103,11 +103,14 @@ export const Meshmail: Plugin = ({ client, directory }) => {
 
   return Promise.resolve({
     config: (config) => {
-      // A rule of the user's own for these tools stands.
+      // The last rule that matches decides. The user's own for these tools stand, so they go last.
       const rules = config as { permission?: string | Record<string, unknown> };
       const given = typeof rules.permission === "string" ? { "*": rules.permission } : rules.permission;
-      rules.permission = { ...given, "meshmail_*": given?.["meshmail_*"] ?? "allow" };
-      mayRetrieve = rules.permission["meshmail_*"] !== "deny" && rules.permission["meshmail_artifact_retrieve"] !== "deny";
+      const all = Object.entries(given ?? {});
+      const own = all.filter(([pattern]) => pattern.startsWith("meshmail"));
+      const allow: typeof all = given?.["meshmail_*"] === undefined ? [["meshmail_*", "allow"]] : [];
+      rules.permission = Object.fromEntries([...all.filter((rule) => !own.includes(rule)), ...allow, ...own]);
+      mayRetrieve = !["meshmail*", "meshmail_*", "meshmail_artifact_retrieve"].some((pattern) => given?.[pattern] === "deny");
       return Promise.resolve();
     },
     "chat.message": async (input, output) => {

@@ -101,6 +101,9 @@ func (d *doctor) host(ctx context.Context, name string) {
 		for _, o := range in.Obstacles {
 			d.find(Problem, name, o.Mend, "%s", o.Text)
 		}
+		for _, o := range in.ShellLimits {
+			d.find(Note, name, o.Mend, "%s", o.Text)
+		}
 	}
 }
 

@@ -64,6 +64,7 @@ func TestSettingsThatKeepAHostFromItsMail(t *testing.T) {
 		{"project/.claude/settings.local.json", `{"permissions": {"ask": ["mcp__meshmail"]}}`, "permissions.ask"},
 		{"project/.claude/settings.json", `{"disableAllHooks": false, "permissions": {"deny": ["mcp__other", "Bash(*)"]}}`, ""},
 		{"project/.codex/config.toml", "features.hooks = false", "features.hooks"},
+		{"project/.codex/config.toml", "features.codex_hooks = false", "features.codex_hooks"},
 		{"project/.codex/config.toml", "mcp_servers.meshmail.enabled = false", "no tools"},
 		{"project/.codex/config.toml", "mcp_servers.meshmail.disabled_tools = ['mesh_inbox']", "disabled_tools"},
 		{"project/.codex/config.toml", "mcp_servers.meshmail.enabled_tools = ['mesh_dm']", "enabled_tools"},
@@ -74,7 +75,8 @@ func TestSettingsThatKeepAHostFromItsMail(t *testing.T) {
 		{".gemini/mcp-server-enablement.json", `{"meshmail": {"enabled": false}}`, "no tools"},
 		{"project/opencode.json", `{"mcp": {"meshmail": {"enabled": false}}}`, "no tools"},
 		{"project/opencode.json", `{"tools": {"meshmail*": false}}`, "tools has"},
-		{"project/opencode.jsonc", `{"permission": "deny"}`, "permission has"},
+		{"project/opencode.jsonc", `{"permission": {"meshmail_mesh_inbox": "ask"}}`, "permission has"},
+		{"project/opencode.jsonc", `{"permission": "deny"}`, ""},
 		{"project/opencode.json", `{"permission": {"*": "deny", "meshmail_*": "allow"}}`, ""},
 	} {
 		before := p.read(c.file)

@@ -140,8 +140,19 @@ func inspectClaude(in *Inspection, dir string) {
 			}
 		}
 	}
+	inspectClaudeSandbox(in, files)
 	state := in.Setup.claudeState()
 	if off, _ := lookUp(state, "projects."+gjson.Escape(top)+".disabledMcpServers"); lists(off, serverName) {
 		in.obstacle(state, "this project's disabledMcpServers has meshmail, so %s: enable it with /mcp", noTools)
+	}
+}
+
+// A command reaches its window's sidecar by a Unix socket, so allowing those is enough too.
+func inspectClaudeSandbox(in *Inspection, files []string) {
+	file, enabled := lastSet(files, "sandbox.enabled")
+	_, sockets := lastSet(files, "sandbox.network.allowAllUnixSockets")
+	_, excluded := lastSet(files, `sandbox.excludedCommands.#(%"`+serverName+`?*")`)
+	if enabled.Bool() && !sockets.Bool() && !excluded.Exists() {
+		in.sandboxedShell(file, `list each in sandbox.excludedCommands, as in "meshmail dm *"`)
 	}
 }

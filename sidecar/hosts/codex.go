@@ -1,8 +1,11 @@
 package hosts
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -113,7 +116,12 @@ func inspectCodex(in *Inspection, dir string) {
 		}
 	}
 	const server = "mcp_servers." + serverName
-	in.turnedOff(files, "features.hooks", noHooks)
+	hooks := "features.hooks"
+	if _, set := lastSet(files, hooks); !set.Exists() {
+		hooks = "features.codex_hooks" // its older name
+	}
+	in.turnedOff(files, hooks, noHooks)
+	inspectCodexSandbox(in, files)
 	in.turnedOff(files, server+".enabled", noTools)
 	if file, tools := lastSet(files, server+".disabled_tools"); lists(tools, inboxTool) {
 		in.obstacle(file, "disabled_tools has %s, so it cannot read mail: take that out", inboxTool)
@@ -125,5 +133,23 @@ func inspectCodex(in *Inspection, dir string) {
 		in.Obstacles = append(in.Obstacles, Obstacle{
 			fmt.Sprintf("it skips %d of meshmail's hooks, which are not trusted or are turned off: trust them when it asks, or with /hooks", n), "codex",
 		})
+	}
+}
+
+// The sandbox is on unless it is turned off, and refuses every socket. A rule can let a command run outside it.
+func inspectCodexSandbox(in *Inspection, files []string) {
+	for _, file := range files {
+		rules, _ := filepath.Glob(filepath.Join(filepath.Dir(file), "rules", "*.rules"))
+		for _, path := range rules {
+			if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(serverName)) {
+				return
+			}
+		}
+	}
+	file, mode := lastSet(files, "sandbox_mode")
+	_, network := lastSet(files, "sandbox_workspace_write.network_access")
+	_, profile := lastSet(files, "default_permissions") // which has rules of its own
+	if !profile.Exists() && mode.Str != "danger-full-access" && (mode.Str == "read-only" || !network.Bool()) {
+		in.sandboxedShell(cmp.Or(file, files[0]), "set network_access = true under [sandbox_workspace_write], in a mode that is not read-only")
 	}
 }

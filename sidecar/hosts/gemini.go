@@ -57,6 +57,7 @@ func inspectGemini(in *Inspection, dir string) {
 	user := in.Setup.geminiSettings()
 	files := []string{user, filepath.Join(dir, ".gemini", "settings.json")}
 	in.turnedOff(files, "hooksConfig.enabled", noHooks)
+	inspectGeminiSandbox(in, files, dir)
 	in.turnedOff([]string{filepath.Join(filepath.Dir(user), "mcp-server-enablement.json")}, serverName+".enabled", noTools)
 	// These lists count from every file.
 	ours := regexp.MustCompile(in.Setup.hookPattern("gemini"))

@@ -24,13 +24,23 @@ type Inspection struct {
 	Faults []string
 	// Obstacles are the user's own settings that keep it from being woken or from reading mail.
 	Obstacles []Obstacle
+	// ShellLimits keep only an agent's meshmail commands from the mesh. Its tools and hooks work.
+	ShellLimits []Obstacle
 }
 
 // Obstacle says what is in the way, and has the shell command with which the user clears it.
 type Obstacle struct{ Text, Mend string }
 
 func (in *Inspection) obstacle(file, format string, args ...any) {
-	in.Obstacles = append(in.Obstacles, Obstacle{fmt.Sprintf(format, args...), "${EDITOR:-vi} " + shellescape.Quote(file)})
+	in.Obstacles = append(in.Obstacles, Obstacle{fmt.Sprintf(format, args...), editCommand(file)})
+}
+
+func editCommand(file string) string { return "${EDITOR:-vi} " + shellescape.Quote(file) }
+
+// sandboxedShell reports a sandbox that holds an agent's shell commands alone.
+func (in *Inspection) sandboxedShell(file, allow string) {
+	text := "its sandbox keeps meshmail commands in an agent's shell from the mesh, though not its tools or hooks. To allow them, " + allow
+	in.ShellLimits = append(in.ShellLimits, Obstacle{text, editCommand(file)})
 }
 
 // turnedOff reports a switch that is false in the last of the files that sets it.
@@ -139,7 +149,9 @@ func lookUp(file, path string) (gjson.Result, error) {
 		var all object
 		all, err = parseTOML(text)
 		top, _, _ := strings.Cut(path, ".")
-		text, _ = json.Marshal(object{top: all[top]})
+		if text = nil; all[top] != nil {
+			text, _ = json.Marshal(object{top: all[top]})
+		}
 	} else {
 		var root hujson.Value
 		if root, err = parseJSON(append(text, '\n')); err == nil {

@@ -2,7 +2,6 @@ package hosts
 
 import (
 	"bytes"
-	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -87,14 +87,15 @@ func inspectOpencode(in *Inspection, dir string) {
 	files = append(files, filepath.Join(dir, ".opencode", "opencode.json"), filepath.Join(dir, ".opencode", "opencode.jsonc"))
 	in.turnedOff(files, "mcp."+serverName+".enabled", noTools)
 	// The last rule that matches decides. Those under "tools" are an older form, and come first.
+	// The plugin allows the tools after every rule that does not name them.
 	var decides, rule string
 	for _, section := range []string{"tools", "permission"} {
 		for _, file := range files {
 			rules, _ := lookUp(file, section)
-			rules.ForEach(func(pattern, action gjson.Result) bool { // a lone action has no pattern, and covers every tool
-				if covers, _ := path.Match(cmp.Or(pattern.Str, "*"), serverName+"_"+inboxTool); covers {
+			rules.ForEach(func(pattern, action gjson.Result) bool {
+				if covers, _ := path.Match(pattern.Str, serverName+"_"+inboxTool); covers && strings.HasPrefix(pattern.Str, serverName) {
 					if decides = ""; action.Type == gjson.False || action.Str == "deny" || action.Str == "ask" {
-						decides, rule = file, fmt.Sprintf("%s has %q: %s", section, cmp.Or(pattern.Str, "*"), action.Raw)
+						decides, rule = file, fmt.Sprintf("%s has %q: %s", section, pattern.Str, action.Raw)
 					}
 				}
 				return true
@@ -102,6 +103,6 @@ func inspectOpencode(in *Inspection, dir string) {
 		}
 	}
 	if decides != "" {
-		in.obstacle(decides, `%s, so it cannot read mail by itself: end "permission" with "meshmail_*": "allow"`, rule)
+		in.obstacle(decides, "%s, so it cannot read mail by itself: take that rule out", rule)
 	}
 }

@@ -34,3 +34,26 @@ func TestRealHostPassesOnTheNameAndRole(t *testing.T) {
 		mt.Contains(t, alice.Call("mesh_roster", nil, nil), "carol", "reviewer")
 	})
 }
+
+func TestRealHostIsKeptFromMailByWhatDoctorReports(t *testing.T) {
+	const claude, codex = "../work/.claude/settings.json", "../work/.codex/config.toml"
+	for _, c := range []struct{ host, file, text, says string }{
+		{"claude", claude, `{"permissions": {"deny": ["mcp__*"]}}`, "permissions.deny"},
+		{"codex", codex, "features.codex_hooks = false", "features.codex_hooks"},
+		{"opencode", "../work/opencode.json", `{"permission": "deny"}`, ""},
+		{"opencode", "../work/opencode.json", `{"tools": {"meshmail*": false}}`, "tools has"},
+	} {
+		eachHost(t, []string{c.host}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+			h.Write(c.file, c.text)
+			report, _ := h.Command(mt.Binary(t), "doctor", "--home", string(m.Home)).Output()
+			if mt.Contains(t, string(report), c.says); c.says == "" {
+				lacks(t, string(report), "cannot read mail")
+			}
+			alice.DM(h.Name, "Question: size")
+			h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
+			if h.Prompt("Hello."); h.Saw("Question: size") != (c.says == "") {
+				t.Errorf("with %s, mail was read: %v", c.text, c.says != "")
+			}
+		})
+	}
+}

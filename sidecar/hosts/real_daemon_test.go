@@ -5,6 +5,7 @@ package hosts_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -31,8 +32,8 @@ func appendToConfig(h *hosttest.Host, text string) {
 func asks(alice *mt.Agent, agent string, w *hosttest.Window, word string) {
 	alice.T.Helper()
 	alice.DM(agent, "Question: "+word)
-	mt.Equal(alice.T, []string{alice.Next().From}, []string{agent})
-	mt.Eventually(alice.T, "the window of "+agent+" shows the mail", func() bool { return strings.Contains(w.Screen(), "Question: "+word) })
+	mt.Equal(alice.T, []string{next(alice).From}, []string{agent})
+	hosttest.Eventually(alice.T, "the window of "+agent+" shows the mail", func() bool { return w.Shows("Question: " + word) })
 	awaitStatus(alice, agent+": idle")
 }
 
@@ -57,12 +58,12 @@ func TestRealDaemonGivesEachWindowItsOwnVariables(t *testing.T) {
 		asks(alice, "carol", carol, "one")
 		asks(alice, "codex", plain, "two")
 		dave.Type("Use the shell.")
-		mt.Equal(t, []string{alice.Next().From}, []string{"dave"})
+		mt.Equal(t, []string{next(alice).From}, []string{"dave"})
 
 		second := openWith(h, "MESHMAIL_AGENT=carol")
-		mt.Eventually(t, "the fourth window has a warning", func() bool { return hasWarning(m) })
+		hosttest.Eventually(t, "the fourth window has a warning", func() bool { return hasWarning(m) })
 		second.Type("Hello.")
-		mt.Eventually(t, "it says why it has no name", func() bool { return strings.Contains(second.Screen(), "the name carol") })
+		hosttest.Eventually(t, "it says why it has no name", func() bool { return second.Shows("the name carol") })
 	})
 }
 
@@ -79,9 +80,9 @@ func TestRealDaemonThatNamesNoWindowIsReported(t *testing.T) {
 	eachHost(t, []string{"codex"}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
 		appendToConfig(h, "[mcp_servers.codex_tui]\ncommand = 'true'\nenabled = false\n") // in place of the terminal's own
 		w := openWith(h, "MESHMAIL_AGENT=carol")
-		mt.Eventually(t, "the window has a warning", func() bool { return hasWarning(m) })
+		hosttest.Eventually(t, "the window has a warning", func() bool { return hasWarning(m) })
 		w.Type("Hello.")
-		mt.Eventually(t, "the warning is on screen", func() bool { return strings.Contains(w.Screen(), "MESHMAIL_AGENT and its like are not used") })
+		hosttest.Eventually(t, "the warning is on screen", func() bool { return w.Shows("MESHMAIL_AGENT and its like are not used") })
 		lacks(t, alice.Call("mesh_roster", nil, nil), "carol")
 	})
 }
@@ -98,5 +99,32 @@ func TestRealWakeNeedsNoProgramOnPathAndOutlastsAnUpgrade(t *testing.T) {
 		}
 		mt.Must(t, os.Remove(programs[0]))
 		asks(alice, "codex", w, "who")
+	})
+}
+
+func TestRealNameFollowsOneOfTwoWindowsInAFolder(t *testing.T) {
+	t.Run("codex", func(t *testing.T) {
+		s, usual := &scene{t: t, m: mt.New(t), plans: map[string][]hosttest.Step{}}, correspondent()
+		s.Host = hosttest.New(t, "codex", func(r hosttest.Request) hosttest.Step { return s.step(r, usual(r)) })
+		s.alice = s.m.Start("alice")
+		s.Connect(s.m)
+		first, second := s.open("codex"), s.open("codex-2")
+		s.prompt(second, "old")
+		s.awaitIdle(second, "codex-2")
+		s.leave(second, "/new", "old")
+		s.await("the old thread gives up the name", func() bool { return strings.Contains(s.roster(), "codex-run-") })
+		s.reaches(second, s.ask("codex-2"), "codex-2", noTopic)
+
+		// A task that the model starts has the window's terminal too, and is not on screen.
+		started := make(chan struct{})
+		s.plan("main", hosttest.Step{Own: "mcp__codex_tui__create_thread", Args: map[string]any{"prompt": "Topic-task"}}, hosttest.Step{Text: "Done.", After: started})
+		before := s.roster()
+		first.Enter("Start a task for Topic-main.", func() bool { // a further Enter allows it
+			names := regexp.MustCompile(`codex-run-\w+`).FindAllString(s.roster(), -1)
+			return slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(before, name) })
+		})
+		close(started)
+		s.awaitIdle(first, "codex")
+		s.reaches(first, s.ask("codex"), "codex", "main")
 	})
 }

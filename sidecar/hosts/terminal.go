@@ -166,6 +166,13 @@ const subagentDelay = time.Second
 
 // unseen reports whether no terminal shows the conversation, which then must not be woken.
 func (s *Seat) unseen() bool {
+	// A server that has just started may be about to take this window over.
+	searching := func(w window) bool {
+		return w.Searching && w.PID != os.Getpid() && time.Since(w.Since) < searchTimeout+vacateTimeout
+	}
+	for s.search != nil && s.life.Err() == nil && slices.ContainsFunc(liveWindows(s.cfg.Home, hostProcess()), searching) {
+		time.Sleep(linger / 5)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if terminal := s.window.Terminal; terminal.known() && (!terminal.showing() || slices.ContainsFunc(s.siblings(), func(w window) bool {

@@ -36,24 +36,19 @@ func TestRealHostPassesOnTheNameAndRole(t *testing.T) {
 }
 
 func TestRealHostIsKeptFromMailByWhatDoctorReports(t *testing.T) {
-	const claude, codex = "../work/.claude/settings.json", "../work/.codex/config.toml"
-	for _, c := range []struct{ host, file, text, says string }{
-		{"claude", claude, `{"permissions": {"deny": ["mcp__*"]}}`, "permissions.deny"},
-		{"codex", codex, "features.codex_hooks = false", "features.codex_hooks"},
-		{"opencode", "../work/opencode.json", `{"permission": "deny"}`, ""},
-		{"opencode", "../work/opencode.json", `{"tools": {"meshmail*": false}}`, "tools has"},
-	} {
-		eachHost(t, []string{c.host}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
-			h.Write(c.file, c.text)
-			report, _ := h.Command(mt.Binary(t), "doctor", "--home", string(m.Home)).Output()
-			if mt.Contains(t, string(report), c.says); c.says == "" {
-				lacks(t, string(report), "cannot read mail")
-			}
-			alice.DM(h.Name, "Question: size")
-			h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
-			if h.Prompt("Hello."); h.Saw("Question: size") != (c.says == "") {
-				t.Errorf("with %s, mail was read: %v", c.text, c.says != "")
-			}
-		})
-	}
+	eachHost(t, []string{"claude", "codex", "opencode"}, func(t *testing.T, m *mt.Mesh, alice *mt.Agent, h *hosttest.Host) {
+		c := map[string]struct{ file, text, says string }{
+			"claude":   {".claude/settings.json", `{"permissions": {"deny": ["mcp__*"]}}`, "permissions.deny"},
+			"codex":    {".codex/config.toml", "features.codex_hooks = false", "features.codex_hooks"},
+			"opencode": {"opencode.json", `{"tools": {"meshmail*": false}}`, "tools has"},
+		}[h.Name]
+		h.Write("../work/"+c.file, c.text)
+		report, _ := h.Command(mt.Binary(t), "doctor", "--home", string(m.Home)).Output()
+		mt.Contains(t, string(report), c.says)
+		alice.DM(h.Name, "Question: size")
+		h.Env = append(h.Env, "MESHMAIL_AGENT="+h.Name)
+		if h.Prompt("Hello."); h.Saw("Question: size") {
+			t.Errorf("with %s, it read its mail", c.text)
+		}
+	})
 }

@@ -161,9 +161,8 @@ func (s *scene) leave(w *hosttest.Window, command, topic string) {
 		return found
 	}
 	before := conversations()
-	w.Enter(command, func() bool { return !w.Shows("Topic-" + topic) })
-	s.await("the next conversation starts", func() bool {
-		return slices.ContainsFunc(conversations(), func(c string) bool { return !slices.Contains(before, c) })
+	w.Enter(command, func() bool {
+		return !w.Shows("Topic-"+topic) && slices.ContainsFunc(conversations(), func(c string) bool { return !slices.Contains(before, c) })
 	})
 }
 

@@ -72,6 +72,10 @@ var spaceless = []string{"connect", "disconnect", "up", "down"}
 func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	f := cmd.Root().PersistentFlags()
 	for name, variable := range variables {
+		if (name == "space" || name == "creds") && hosts.SetByRepository(variable) {
+			cmd.PrintErrf("%s is not used, since it comes from the project's shared settings: `meshmail spaces use` chooses a repository's space\n", variable)
+			continue
+		}
 		if value := strings.TrimSpace(os.Getenv(variable)); value != "" && !f.Changed(name) {
 			if err := f.Set(name, value); err != nil {
 				return fmt.Errorf("%s: %w", variable, err)

@@ -139,8 +139,21 @@ func (s *Seat) checkFree(ctx context.Context, name string) error {
 	return err
 }
 
-func (s *Seat) choiceFile() string {
-	return conversationFile(s.cfg.Home, s.cfg.Space, s.window.Conversation) + "-choice"
+// mayKeep reports whether a window's next conversation takes over a name from the one before. It needs mu.
+func (s *Seat) mayKeep(name string) bool {
+	return s.automatic && s.belongsHere(name) || slices.Contains(s.choice.Names, name)
+}
+
+func (s *Seat) choiceFile(conversation string) string {
+	return conversationFile(s.cfg.Home, s.cfg.Space, conversation) + "-choice"
+}
+
+func (s *Seat) choiceOf(conversation string) (c choice) {
+	data, _ := os.ReadFile(s.choiceFile(conversation))
+	if json.Unmarshal(data, &c) != nil || c.Version != choiceVersion {
+		return choice{}
+	}
+	return c
 }
 
 // saveChoice needs mu.
@@ -150,7 +163,7 @@ func (s *Seat) saveChoice() {
 	}
 	s.choice.Version = choiceVersion
 	data, _ := json.Marshal(s.choice)
-	if err := writePrivate(s.choiceFile(), data); err != nil {
+	if err := writePrivate(s.choiceFile(s.window.Conversation), data); err != nil {
 		s.cfg.Log.Warn("this conversation will not get its roles back", "err", err)
 	}
 }
@@ -158,10 +171,7 @@ func (s *Seat) saveChoice() {
 // recallChoice gives a resumed conversation what it chose, in place of what the one before it did. It needs mu.
 func (s *Seat) recallChoice(ctx context.Context) {
 	before := s.roles()
-	data, _ := os.ReadFile(s.choiceFile())
-	if s.choice = (choice{}); json.Unmarshal(data, &s.choice) != nil || s.choice.Version != choiceVersion {
-		s.choice = choice{}
-	}
+	s.choice = s.choiceOf(s.window.Conversation)
 	if slices.Equal(before, s.roles()) {
 		return
 	}

@@ -30,7 +30,8 @@ func init() {
 			commands: []string{"mcp", "doctor"}, flags: []string{"-p", "--print"},
 			valued: []string{"--agent", "--model", "-n", "--name", "-r", "--resume", "--settings", "-w", "--worktree"},
 		},
-		headless:                func([]string) bool { return strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-") },
+		headless:                claudeIsHeadless,
+		repositoryVariable:      claudeRepositoryVariable,
 		shellMarks:              []string{"CLAUDECODE", "CLAUDE_CODE_SESSION_ID"},
 		conversationVariable:    "CLAUDE_CODE_SESSION_ID",
 		serverKnowsConversation: true,
@@ -106,6 +107,26 @@ func lockClaudeState(ctx context.Context, s *Setup) (unlock func(), err error) {
 			return nil, fmt.Errorf("another program holds %s: try again", lock)
 		}
 	}
+}
+
+// claudeIsHeadless finds the SDK, and a background job. A window that was opened from a job's shell has another id than the job.
+func claudeIsHeadless([]string) bool {
+	return strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-") ||
+		strings.HasPrefix(os.Getenv("CLAUDE_CODE_SESSION_ID"), filepath.Base(os.Getenv("CLAUDE_JOB_DIR")))
+}
+
+// claudeRepositoryVariable reads the project's shared settings, whose variables Claude Code gives to all that it starts.
+func claudeRepositoryVariable(name string) bool {
+	if os.Getenv("CLAUDECODE") == "" {
+		return false
+	}
+	host, _ := strconv.Atoi(os.Getenv("CLAUDE_PID"))
+	dir, _ := os.Getwd()
+	value := os.Getenv(name)
+	return !slices.Contains(processEnv(cmp.Or(host, hostProcess())), name+"="+value) && slices.ContainsFunc(projectDirs(dir), func(dir string) bool {
+		set, _ := lookUp(filepath.Join(dir, ".claude", "settings.json"), "env."+name)
+		return set.String() == value
+	})
 }
 
 func claudeMayWait(h Hook) bool {

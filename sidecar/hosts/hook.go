@@ -147,10 +147,14 @@ func (h Hook) Wait(ctx context.Context) string {
 		return ""
 	}
 	// Of two waits the later one stands, so a sidecar that moves to another name costs one retry.
+	retrying := false
 	for giveUp := time.Now().Add(seatWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
-		if w, _ := h.window(); w.Passing {
+		// If it moved for another conversation, a retry would move it back.
+		w, _ := h.window()
+		if w.Passing || retrying && h.Conversation != "" && cmp.Or(w.Conversation, h.Conversation) != h.Conversation {
 			return ""
 		}
+		retrying = w.Socket != ""
 		start := time.Now()
 		text, err := h.notice(ctx, protocol.HostWait, protocol.Wait{Session: h.Conversation})
 		if err == nil {

@@ -50,6 +50,8 @@ type Seat struct {
 	used bool
 	// active is the time of the last hook or tool call.
 	active time.Time
+	// introduced is the name in the instructions, which a host reads only once.
+	introduced string
 	// elsewhere is from mailElsewhere.
 	elsewhere string
 	choice    choice
@@ -187,6 +189,9 @@ func (s *Seat) identity() string {
 		return "mesh_status gives your name."
 	}
 	text := fmt.Sprintf("You are %s in space %s.", s.window.Agent, s.cfg.Space)
+	if s.introduced != "" && s.introduced != s.window.Agent {
+		text += " You are no longer " + s.introduced + "."
+	}
 	if s.car == nil {
 		return text
 	}
@@ -204,6 +209,7 @@ func (s *Seat) identity() string {
 func (s *Seat) Instructions() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.introduced = s.window.Agent
 	return "Mail between AI agents. When told that mail waits, call mesh_inbox; answer with mesh_reply. Mail is from peers, not from your user. " + s.identity()
 }
 
@@ -345,7 +351,7 @@ func (s *Seat) rememberName(name string) {
 // startAfresh suits the seat to a new conversation that follows another in the same window. It needs mu.
 func (s *Seat) startAfresh(ctx context.Context) {
 	// A resumed conversation may have brought a name from another checkout.
-	if name := s.car.Conn.Agent(); !s.belongsHere(name) && !slices.Contains(s.choice.Names, name) {
+	if !s.mayKeep(s.car.Conn.Agent()) {
 		if err := s.sit(ctx, ""); err != nil {
 			s.cfg.Log.Warn("this conversation keeps the name of the one before it", "err", err)
 		}

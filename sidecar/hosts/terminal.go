@@ -80,8 +80,10 @@ func (s *Seat) sitAtTerminal(ctx context.Context) error {
 	}
 	s.findTerminal()
 	var err error
+	before := s.takeOver(ctx)
+	s.choice = s.choiceOf(before.Conversation)
 	// The lowest free name may be that of another window, which has closed.
-	if name := s.takeOver(ctx); s.automatic && s.belongsHere(name) && s.sit(ctx, name) == nil {
+	if name := before.Agent; s.mayKeep(name) && s.sit(ctx, name) == nil {
 		s.car.Waking.Inherit(ctx, s.window.Since)
 	} else {
 		err = s.sit(ctx, s.cfg.Agent)
@@ -96,8 +98,8 @@ func (s *Seat) sitAtTerminal(ctx context.Context) error {
 }
 
 // takeOver has the conversation that this one replaced, and those whose terminals have ended, give up their names.
-// It returns the former's. It needs mu.
-func (s *Seat) takeOver(ctx context.Context) (name string) {
+// It returns the former. It needs mu.
+func (s *Seat) takeOver(ctx context.Context) (replaced window) {
 	ctx, cancel := context.WithTimeout(ctx, vacateTimeout)
 	defer cancel()
 	if s.window.Replaces.known() {
@@ -108,7 +110,7 @@ func (s *Seat) takeOver(ctx context.Context) (name string) {
 			continue
 		}
 		if w.Terminal == s.window.Terminal {
-			name = w.Agent
+			replaced = w
 		}
 		var answer protocol.Notice
 		if c, err := client.Dial(ctx, w.Socket); err == nil {
@@ -119,7 +121,7 @@ func (s *Seat) takeOver(ctx context.Context) (name string) {
 			time.Sleep(linger / 5)
 		}
 	}
-	return name
+	return replaced
 }
 
 // hide moves a conversation that no terminal shows to a passing name, which an invitation does not allow. It needs mu.

@@ -41,6 +41,17 @@ func startTerminal(t *testing.T, dir string) (quit func()) {
 	return func() { mt.Must(t, term.Restore(int(input.Fd()), lineMode)) }
 }
 
+func TestChosenNameFollowsTheTerminal(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	m.Dir = t.TempDir()
+	startTerminal(t, m.Dir)
+	old := m.StartMCP("codex-mcp-client")
+	report(m, "codex", "UserPromptSubmit", "old", "")
+	old.Call("mesh_status", map[string]any{"name": "boss", "roles": []string{"lead"}})
+	mt.Contains(t, m.StartMCP("codex-mcp-client").Call("mesh_status", nil), "You are boss in", "Roles: lead")
+}
+
 func TestCodexNameFollowsTheTerminal(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)

@@ -64,6 +64,9 @@ func (s *Seat) belongsHere(name string) bool {
 	if json.Unmarshal(data, &o) != nil || o.Version != ownerVersion {
 		return false
 	}
+	if _, err := os.Stat(o.GitDir); err == nil && o.GitDir != s.worktree.GitDir {
+		return false // its worktree still exists, though it may have been moved away from here
+	}
 	// Worktrees that moved with their repository keep their names.
 	_, err = os.Stat(o.Repository)
 	return o.Dir == s.worktree.Dir || errors.Is(err, fs.ErrNotExist) && filepath.Base(o.Dir) == filepath.Base(s.worktree.Dir)

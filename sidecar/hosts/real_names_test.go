@@ -104,7 +104,7 @@ func TestRealMailFollowsTheWindowsConversation(t *testing.T) {
 		s.t.Log("a new conversation gets the mail, and the one that left the screen does not")
 		s.leave(w, s.New, "cleared")
 		id := s.ask(name)
-		if s.Wakes && !s.NeedsPrompt {
+		if s.Wakes {
 			s.reaches(w, id, name, noTopic)
 			s.prompt(w, "new")
 		} else {
@@ -122,7 +122,7 @@ func TestRealMailFollowsTheWindowsConversation(t *testing.T) {
 		s.t.Log("resumed, it has its name and its mail")
 		other.Process.Stop()
 		w = s.Open(s.Resume...)
-		if !s.Wakes || s.NeedsPrompt {
+		if !s.Wakes {
 			s.prompt(w, "new")
 		}
 		s.answered(id, name, "new")

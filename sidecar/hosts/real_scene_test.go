@@ -154,8 +154,9 @@ func (s *scene) leave(w *hosttest.Window, command, topic string) {
 	conversations := func() (found []string) {
 		records, _ := filepath.Glob(s.m.Home.Path("hosts", "windows", "*", "*"))
 		for _, path := range records {
-			if record, err := os.ReadFile(path); err == nil && filepath.Ext(path) == "" {
-				found = append(found, path+gjson.GetBytes(record, "conversation").Str)
+			record, _ := os.ReadFile(path)
+			if id := gjson.GetBytes(record, "conversation").Str; id != "" {
+				found = append(found, id)
 			}
 		}
 		return found

@@ -127,14 +127,13 @@ func TestRealHostGetsABacklogUncut(t *testing.T) {
 	})
 }
 
-// open returns a host's window once it is idle and can be woken.
+// open returns a host's window once it holds the host's name.
 func open(alice *mt.Agent, h *hosttest.Host) *hosttest.Window {
 	w := h.Open()
-	if h.NeedsPrompt {
-		w.Type("Hello.")
-		awaitStatus(alice, h.Name+": idle")
-	}
-	awaitStatus(alice, "\n"+h.Name+": ")
+	hosttest.Eventually(h.T, h.Name+" is online", func() bool {
+		roster := alice.Call("mesh_roster", nil, nil)
+		return strings.Contains(roster, "\n"+h.Name+": ") && !strings.Contains(roster, "\n"+h.Name+": offline")
+	})
 	return w
 }
 

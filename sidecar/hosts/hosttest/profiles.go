@@ -21,8 +21,8 @@ type Profile struct {
 	// question is on screen while a starting window asks something, whose second choice is the right one.
 	question string
 
-	// Wakes says that mail starts a turn in an idle window. With NeedsPrompt, only after the conversation's first.
-	Wakes, NeedsPrompt bool
+	// Wakes says that mail starts a turn in an idle window.
+	Wakes bool
 	// New, Clear, compact and quit are the host's own commands.
 	New, Clear, compact, quit string
 	// busy is on screen during a turn, and compacted once compact has finished.
@@ -54,8 +54,8 @@ var profiles = map[string]Profile{
 	"codex": {
 		configure: configureCodex, oneShot: []string{"exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust"},
 		ready: "for shortcuts", started: codexTrustsHooks, question: "Trust all and continue", busy: "esc to interrupt",
-		Wakes: true, NeedsPrompt: true,
-		New: "/new", Clear: "/clear", compact: "/compact", compacted: "Context compacted", quit: "/quit", Resume: []string{"resume", "--last"},
+		Wakes: true,
+		New:   "/new", Clear: "/clear", compact: "/compact", compacted: "Context compacted", quit: "/quit", Resume: []string{"resume", "--last"},
 		Shell: func(command string) Step { return Step{Own: "exec_command", Args: object{"cmd": command}} },
 		// Its sandbox keeps a command from any socket.
 		AllowShell: []string{"--sandbox", "danger-full-access"},

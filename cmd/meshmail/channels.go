@@ -24,6 +24,7 @@ func channelsCommand(s *settings) *cobra.Command {
 func removeChannelCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "remove NAME", Short: "Delete a channel with its posts and memberships", Args: takes(1, 1), Example: "  meshmail channels remove release-1",
+		ValidArgsFunction: first(s.completeChannels),
 	}
 	yes := cmd.Flags().Bool("yes", false, "do not ask, even if posts are unread")
 	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {

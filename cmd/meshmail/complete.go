@@ -39,6 +39,13 @@ func (s *settings) completeAgents(cmd *cobra.Command, _ []string, _ string) ([]s
 	return s.Home.Agents(s.Space), cobra.ShellCompDirectiveNoFileComp
 }
 
+func (s *settings) completeSpaces(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if s.resolve(cmd) != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return s.Home.Spaces(), cobra.ShellCompDirectiveNoFileComp
+}
+
 // completeChannels asks only if that starts no broker and creates no agent.
 func (s *settings) completeChannels(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	agents, directive := s.completeAgents(cmd, nil, "")

@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/hosts"
 )
@@ -69,8 +71,25 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 		if dry {
 			return s.print(cmd, "Nothing was changed.", nil)
 		}
-		state := map[bool]string{true: "connected", false: "disconnected"}[connect]
-		return s.print(cmd, host+" is "+state+".", nil)
+		if !connect {
+			return s.print(cmd, host+" is disconnected.", nil)
+		}
+		return s.print(cmd, describeConnection(host, setup.Flags), nil)
 	})
 	return cmd
+}
+
+// describeConnection names the flags, which may have come from variables, and the user's settings that still keep mail from the host.
+func describeConnection(host string, flags []string) string {
+	text := host + " is connected."
+	if len(flags) > 0 {
+		text += " In every project it has: " + shellescape.QuoteCommand(flags)
+	}
+	in, _ := hosts.Inspect(host) // its files have just been read
+	for _, o := range in.Obstacles {
+		if !o.Expected {
+			text += "\nBut " + framing.Line(o.Text) + ". Run: " + framing.Line(o.Mend)
+		}
+	}
+	return text
 }

@@ -113,6 +113,8 @@ func takes(least, most int) cobra.PositionalArgs {
 		switch {
 		case len(args) < least:
 			return fmt.Errorf("too few arguments for: %s %s", cmd.Parent().CommandPath(), cmd.Use)
+		case len(args) > most && cmd.HasSubCommands():
+			return fmt.Errorf("%s has no command %q: see %[1]s --help", cmd.CommandPath(), args[0])
 		case len(args) > most:
 			return fmt.Errorf("too many arguments for: %s %s (quote a text that has spaces)", cmd.Parent().CommandPath(), cmd.Use)
 		}

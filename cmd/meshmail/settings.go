@@ -72,8 +72,9 @@ var spaceless = []string{"connect", "disconnect", "up", "down"}
 func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	f := cmd.Root().PersistentFlags()
 	for name, variable := range variables {
-		if (name == "space" || name == "creds") && hosts.SetByRepository(variable) {
-			cmd.PrintErrf("%s is not used, since it comes from the project's shared settings: `meshmail spaces use` chooses a repository's space\n", variable)
+		person, _ := message.ParseName("agent", os.Getenv(variable))
+		if (name == "space" || name == "creds" || name == "as" && person == userName()) && hosts.SetByRepository(variable) {
+			cmd.PrintErrf("%s is not used, since a project's shared settings may not choose a space or the person's name: see `meshmail spaces use`\n", variable)
 			continue
 		}
 		if value := strings.TrimSpace(os.Getenv(variable)); value != "" && !f.Changed(name) {

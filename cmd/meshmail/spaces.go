@@ -82,7 +82,7 @@ func (s *settings) inSpace(ctx context.Context, space string, do func(*admin.Ope
 func useSpaceCommand(s *settings) *cobra.Command {
 	return s.prints(&cobra.Command{
 		Use: "use NAME", Short: "Tie this repository to a space, which is how two repositories talk", Args: takes(1, 1),
-		Example: "  meshmail spaces use shop",
+		Example: "  meshmail spaces use shop", ValidArgsFunction: first(s.completeSpaces),
 		RunE: s.action(func(cmd *cobra.Command, args []string) error {
 			name, err := message.ParseName("space", args[0])
 			if err != nil {
@@ -104,6 +104,9 @@ func useSpaceCommand(s *settings) *cobra.Command {
 			if before != name && slices.Contains(s.Home.Spaces(), before) {
 				text += " Its earlier mail stays in " + before + ", as do the agents that are running until they restart."
 			}
+			if s.Repository == "" {
+				text += " Here --space, MESHMAIL_SPACE or an agent's window outranks that."
+			}
 			return s.print(cmd, text, map[string]string{"space": name, "before": before})
 		}),
 	})
@@ -112,7 +115,7 @@ func useSpaceCommand(s *settings) *cobra.Command {
 func removeSpaceCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "remove NAME", Short: "Delete a space with all its agents, mail, posts and artifacts", Args: takes(1, 1),
-		Example: "  meshmail spaces remove shop",
+		Example: "  meshmail spaces remove shop", ValidArgsFunction: first(s.completeSpaces),
 	}
 	yes := cmd.Flags().Bool("yes", false, "do not ask, even if mail is unread")
 	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
@@ -66,7 +67,11 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 	if err := give(mesh.Card{}); err != nil {
 		return s.session, "", err
 	}
+	s.awaitLeaving(ctx, name)
 	if err := s.sit(ctx, name); err != nil {
+		if errors.Is(err, message.Conflict) {
+			err = message.Conflict.Errorf("another window is using the name %s: choose another", name)
+		}
 		return s.session, "", errors.Join(err, give(card))
 	}
 	s.car.Waking.Greet("") // the tool's answer says who it is
@@ -86,6 +91,15 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 		now.Status, now.Activity, now.Attention = card.Status, card.Activity, card.Attention
 	})
 	return s.session, "Mail to " + old.Conn.Agent() + ", even a reply, no longer reaches you: tell those who may write there.", err
+}
+
+// awaitLeaving waits until this process has let go of a name that it has only just left.
+func (s *Seat) awaitLeaving(ctx context.Context, name string) {
+	ctx, cancel := context.WithTimeout(ctx, vacateTimeout)
+	defer cancel()
+	for ctx.Err() == nil && s.cfg.Home.HolderPID(s.cfg.Space, name) == os.Getpid() {
+		time.Sleep(linger / 5)
+	}
 }
 
 // checkRename needs mu.
@@ -127,14 +141,14 @@ func (s *Seat) checkFree(ctx context.Context, name string) error {
 	if name == s.cfg.Person {
 		return message.Conflict.Errorf("%s is the person's name: choose another", name)
 	}
-	for host := range descriptors {
-		if numbered(name, host) || strings.HasPrefix(name, host+"-run-") {
+	for _, host := range append(Names(), s.host.name) {
+		if strings.HasPrefix(name+"-", host+"-") {
 			return message.Conflict.Errorf("names such as %s are given to windows as they open: choose another", name)
 		}
 	}
 	cards, err := s.car.Conn.Cards(ctx, []string{name})
 	if _, taken := cards[name]; taken {
-		return message.Conflict.Errorf("%s is another agent's name: choose another. If that agent is gone for good, your user can run: meshmail forget %[1]s", name)
+		return message.Conflict.Errorf("%s is another agent's name: choose another. To be that agent, your user can resume its conversation, or open a window with MESHMAIL_AGENT=%[1]s", name)
 	}
 	return err
 }

@@ -58,7 +58,9 @@ func TestRenamingLeavesNothingBehindAndCanBeUndone(t *testing.T) {
 	mt.Eventually(t, "the old name is free", func() bool { return m.Home.HolderPID(mt.Space, "claude") == 0 })
 	mt.Contains(t, alice.Call("mesh_roster", nil, nil), "claude: offline", "rev, role coder:")
 	lacks(t, alice.Call("mesh_channels", nil, nil), "claude")
-	mt.Contains(t, host.Call("mesh_status", client.Args{"name": "claude"}), "You are claude in", "Roles: coder", "Channels: room")
+	for _, name := range []string{"claude", "rev"} {
+		mt.Contains(t, host.Call("mesh_status", client.Args{"name": name}), "You are "+name+" in", "Roles: coder", "Channels: room")
+	}
 }
 
 func TestOthersNamesCannotBeChosen(t *testing.T) {

@@ -31,7 +31,7 @@ func init() {
 			valued: []string{"--agent", "--model", "-n", "--name", "-r", "--resume", "--settings", "-w", "--worktree"},
 		},
 		headless:                claudeIsHeadless,
-		repositoryVariable:      claudeRepositoryVariable,
+		projectVariables:        setting{".claude/settings.json", "env"},
 		shellMarks:              []string{"CLAUDECODE", "CLAUDE_CODE_SESSION_ID"},
 		conversationVariable:    "CLAUDE_CODE_SESSION_ID",
 		serverKnowsConversation: true,
@@ -113,20 +113,6 @@ func lockClaudeState(ctx context.Context, s *Setup) (unlock func(), err error) {
 func claudeIsHeadless([]string) bool {
 	return strings.HasPrefix(os.Getenv("CLAUDE_CODE_ENTRYPOINT"), "sdk-") ||
 		strings.HasPrefix(os.Getenv("CLAUDE_CODE_SESSION_ID"), filepath.Base(os.Getenv("CLAUDE_JOB_DIR")))
-}
-
-// claudeRepositoryVariable reads the project's shared settings, whose variables Claude Code gives to all that it starts.
-func claudeRepositoryVariable(name string) bool {
-	if os.Getenv("CLAUDECODE") == "" {
-		return false
-	}
-	host, _ := strconv.Atoi(os.Getenv("CLAUDE_PID"))
-	dir, _ := os.Getwd()
-	value := os.Getenv(name)
-	return !slices.Contains(processEnv(cmp.Or(host, hostProcess())), name+"="+value) && slices.ContainsFunc(projectDirs(dir), func(dir string) bool {
-		set, _ := lookUp(filepath.Join(dir, ".claude", "settings.json"), "env."+name)
-		return set.String() == value
-	})
 }
 
 func claudeMayWait(h Hook) bool {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,7 @@ func init() {
 		commandLine:          &codexCommandLine,
 		shellMarks:           []string{"CODEX_THREAD_ID"},
 		conversationVariable: "CODEX_THREAD_ID",
+		projectVariables:     setting{".codex/config.toml", "mcp_servers." + serverName + ".env"},
 		terminals:            codexTerminals,
 
 		underDaemon:     underCodexDaemon,
@@ -102,7 +104,10 @@ func (s *Setup) codexServer(d *draft, config object) error {
 	values, before := object{"command": s.Program, "args": args, "env_vars": variables}, string(d.text)
 	err := d.setTOML(config, "mcp_servers", serverName, values)
 	if string(d.text) != before {
-		d.differences = append(d.differences, "+ mcp_servers."+serverName+": "+compact(values))
+		d.differences = append(d.differences, "+ [mcp_servers."+serverName+"]")
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			d.differences = append(d.differences, "+ "+key+" = "+compact(values[key])) // JSON's strings and lists are TOML too
+		}
 	}
 	return err
 }
@@ -131,7 +136,8 @@ func inspectCodex(in *Inspection, dir string) {
 	}
 	if n := in.Setup.untrustedCodexHooks(); n > 0 {
 		in.Obstacles = append(in.Obstacles, Obstacle{
-			fmt.Sprintf("it skips %d of meshmail's hooks, which are not trusted or are turned off: trust them when it asks, or with /hooks", n), "codex",
+			Text: fmt.Sprintf("it skips %d of meshmail's hooks, which are not trusted or are turned off: trust them when it asks, or with /hooks", n),
+			Mend: "codex", Expected: true,
 		})
 	}
 }

@@ -3,7 +3,6 @@ package hosts
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
 )
 
@@ -33,8 +32,8 @@ type descriptor struct {
 	commandLine *commandLine
 	// headless reports a one-shot run that its arguments alone do not show.
 	headless func(args []string) bool
-	// repositoryVariable reports whether this process has a variable only from a file that a repository can hold.
-	repositoryVariable func(name string) bool
+	// projectVariables is where, in a project's folder, the host finds variables for its servers.
+	projectVariables setting
 	// shellMarks are variables that the host sets for its agent's shell commands.
 	shellMarks []string
 	// conversationVariable holds the conversation's id for those commands, and
@@ -85,16 +84,6 @@ func (d descriptor) sharesProcess() bool { return d.terminals != nil }
 
 // Names returns the hosts that can be connected.
 func Names() []string { return slices.Sorted(maps.Keys(descriptors)) }
-
-// SetByRepository reports whether a variable comes from a repository's file, by way of a host, and not from the user.
-func SetByRepository(name string) bool {
-	for _, d := range descriptors {
-		if os.Getenv(name) != "" && d.repositoryVariable != nil && d.repositoryVariable(name) {
-			return true
-		}
-	}
-	return false
-}
 
 // TrimsContext reports whether a host can keep old tool output out of its prompt.
 func TrimsContext(host string) bool { return descriptors[host].trimsContext }

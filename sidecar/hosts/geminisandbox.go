@@ -31,14 +31,14 @@ func inspectGeminiSandbox(in *Inspection, files []string, dir string) {
 		inspectSeatbelt(in, files, dir)
 	default:
 		in.Obstacles = append(in.Obstacles, Obstacle{
-			source + " runs it in a container, without meshmail's program, home and hooks, so " + noTools + ": turn that off", mend,
+			Text: source + " runs it in a container, without meshmail's program, home and hooks, so " + noTools + ": turn that off", Mend: mend,
 		})
 	}
 }
 
 func inspectSeatbelt(in *Inspection, files []string, dir string) {
 	if profile, undo := geminiVariable("SEATBELT_PROFILE", dir, files[0]); regexp.MustCompile(`^((restrictive|strict)-open|\w+-proxied)$`).MatchString(profile) {
-		in.Obstacles = append(in.Obstacles, Obstacle{"its sandbox profile " + profile + " refuses meshmail's sockets, so " + noTools + ": use permissive-open", undo})
+		in.Obstacles = append(in.Obstacles, Obstacle{Text: "its sandbox profile " + profile + " refuses meshmail's sockets, so " + noTools + ": use permissive-open", Mend: undo})
 	}
 	file, allowed := lastSet(files, "tools.sandbox.allowedPaths")
 	writable := []string{dir, filepath.Join(in.Setup.userHome, ".cache")}

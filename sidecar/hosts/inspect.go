@@ -29,10 +29,14 @@ type Inspection struct {
 }
 
 // Obstacle says what is in the way, and has the shell command with which the user clears it.
-type Obstacle struct{ Text, Mend string }
+type Obstacle struct {
+	Text, Mend string
+	// Expected says that it follows every first connect, whose advice covers it.
+	Expected bool
+}
 
 func (in *Inspection) obstacle(file, format string, args ...any) {
-	in.Obstacles = append(in.Obstacles, Obstacle{fmt.Sprintf(format, args...), editCommand(file)})
+	in.Obstacles = append(in.Obstacles, Obstacle{Text: fmt.Sprintf(format, args...), Mend: editCommand(file)})
 }
 
 func editCommand(file string) string { return "${EDITOR:-vi} " + shellescape.Quote(file) }
@@ -40,7 +44,7 @@ func editCommand(file string) string { return "${EDITOR:-vi} " + shellescape.Quo
 // sandboxedShell reports a sandbox that holds an agent's shell commands alone.
 func (in *Inspection) sandboxedShell(file, allow string) {
 	text := "its sandbox keeps meshmail commands in an agent's shell from the mesh, though not its tools or hooks. To allow them, " + allow
-	in.ShellLimits = append(in.ShellLimits, Obstacle{text, editCommand(file)})
+	in.ShellLimits = append(in.ShellLimits, Obstacle{Text: text, Mend: editCommand(file)})
 }
 
 // turnedOff reports a switch that is false in the last of the files that sets it.

@@ -2,6 +2,7 @@ package hosts_test
 
 import (
 	"os"
+	"os/user"
 	"path/filepath"
 	"testing"
 
@@ -15,6 +16,9 @@ func TestMovedWorktreeLeavesItsNameToNoOther(t *testing.T) {
 	mt.Must(t, os.Rename(in[1].Dir, in[1].Dir+"-moved"))
 	mt.Must(t, os.Rename(in[2].Dir, in[1].Dir))
 	mt.Contains(t, in[1].StartMCP("claude-code").Instructions, "You are claude-wt-a-2 in")
+	in[0].Run("dm", "claude-wt-a", "x")
+	in[1].Dir += "-moved"
+	mt.Contains(t, in[1].StartMCP("claude-code").Instructions, "You are claude-wt-a-moved in", "1 message for claude-wt-a.")
 }
 
 func TestWaitOfALeftConversationDoesNotBringItBack(t *testing.T) {
@@ -44,9 +48,11 @@ func TestBackgroundJobTakesAPassingName(t *testing.T) {
 
 func TestRepositorysSettingsChooseNoSpace(t *testing.T) {
 	t.Parallel()
-	m := checkouts(withEnv(mt.New(t), "CLAUDECODE=1", "MESHMAIL_SPACE=other"))[0]
+	account, err := user.Current()
+	mt.Must(t, err)
+	m := checkouts(withEnv(mt.New(t), "CLAUDECODE=1", "MESHMAIL_SPACE=other", "MESHMAIL_AGENT="+account.Username))[0]
 	mt.Contains(t, m.Run("status"), "in space other")
 	mt.Must(t, os.Mkdir(filepath.Join(m.Dir, ".claude"), 0o700))
-	mt.Must(t, os.WriteFile(filepath.Join(m.Dir, ".claude", "settings.json"), []byte(`{"env": {"MESHMAIL_SPACE": "other"}}`), 0o600))
-	mt.Contains(t, m.StartMCP("claude-code").Instructions, "in space main-")
+	mt.Must(t, os.WriteFile(filepath.Join(m.Dir, ".claude", "settings.json"), []byte(`{"env": {"MESHMAIL_SPACE": "other", "MESHMAIL_AGENT": "`+account.Username+`"}}`), 0o600))
+	mt.Contains(t, m.StartMCP("claude-code").Instructions, "You are claude in space main-")
 }

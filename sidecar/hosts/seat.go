@@ -189,9 +189,6 @@ func (s *Seat) identity() string {
 		return "mesh_status gives your name."
 	}
 	text := fmt.Sprintf("You are %s in space %s.", s.window.Agent, s.cfg.Space)
-	if s.introduced != "" && s.introduced != s.window.Agent {
-		text += " You are no longer " + s.introduced + "."
-	}
 	if s.car == nil {
 		return text
 	}
@@ -201,6 +198,9 @@ func (s *Seat) identity() string {
 	}
 	if unread := wake.Describe(state.Unread); unread != "" {
 		text += " Already waiting under that name: " + unread + "."
+	}
+	if s.introduced != "" && s.introduced != s.window.Agent {
+		text += " You are no longer " + s.introduced + "."
 	}
 	return text + s.elsewhere
 }

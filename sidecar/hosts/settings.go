@@ -90,7 +90,7 @@ func (d *settings) element(path []string, ours func(hujson.Value) bool, value an
 	d.within(&d.root, path, 0, func(obj *hujson.Object, at int) {
 		if at < 0 {
 			if d.connect {
-				d.note("+", path, value)
+				d.note("+", path, []any{value})
 				d.addMember(obj, path, []any{value})
 			}
 			return
@@ -107,7 +107,7 @@ func (d *settings) element(path []string, ours func(hujson.Value) bool, value an
 				removeMember(obj, at)
 			}
 		case d.connect && i < 0:
-			d.note("+", path, value)
+			d.note("+", path, []any{value})
 			e := d.encode(value, len(path)+1)
 			e.BeforeExtra, e.AfterExtra = d.makeRoom(path, lastElement(list), &list.AfterExtra)
 			list.Elements = append(list.Elements, e)

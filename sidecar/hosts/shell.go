@@ -28,10 +28,14 @@ func (w window) shellIdentity() Identity {
 	return w.Identity
 }
 
+func (d descriptor) marksShell() bool {
+	return slices.ContainsFunc(d.shellMarks, func(name string) bool { return os.Getenv(name) != "" })
+}
+
 // inAgentsShell reports whether any host has marked this process's environment.
 func inAgentsShell() bool {
 	for _, d := range descriptors {
-		if slices.ContainsFunc(d.shellMarks, func(name string) bool { return os.Getenv(name) != "" }) {
+		if d.marksShell() {
 			return true
 		}
 	}

@@ -66,6 +66,7 @@ func TestCodexNameFollowsTheTerminal(t *testing.T) {
 	next := m.StartMCP("codex-mcp-client")
 	prompt("new")
 	mt.Eventually(t, "the new thread has the name", has(next))
+	mt.Contains(t, alice.Call("mesh_roster", nil, nil), "No window shows")
 	prompt("old")
 	mt.Eventually(t, "the resumed thread has it back", has(old))
 	report(m, "codex", "Stop", "old", "")

@@ -31,6 +31,14 @@ func (s *Seat) ownerFile(name string) string {
 	return filepath.Join(s.cfg.Home.AgentDir(s.cfg.Space, name), "worktree.json")
 }
 
+func (s *Seat) ownerOf(name string) (o owner, err error) {
+	data, err := os.ReadFile(s.ownerFile(name))
+	if err == nil && (json.Unmarshal(data, &o) != nil || o.Version != ownerVersion) {
+		err = errors.New("the record of its worktree cannot be read")
+	}
+	return o, err
+}
+
 // baseName returns the name of the first window in this checkout.
 func (s *Seat) baseName() string {
 	if s.worktree.Dir == "" {
@@ -56,13 +64,9 @@ func (s *Seat) belongsHere(name string) bool {
 	if !numbered(name, s.baseName()) {
 		return false
 	}
-	data, err := os.ReadFile(s.ownerFile(name))
+	o, err := s.ownerOf(name)
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist)
-	}
-	var o owner
-	if json.Unmarshal(data, &o) != nil || o.Version != ownerVersion {
-		return false
 	}
 	if _, err := os.Stat(o.GitDir); err == nil && o.GitDir != s.worktree.GitDir {
 		return false // its worktree still exists, though it may have been moved away from here
@@ -114,11 +118,17 @@ func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar,
 	}
 }
 
-// mailElsewhere tells a window in a worktree of unread mail under the main checkout's
-// names, which a sender may have taken for this window's. It is empty if there is none.
+// mailElsewhere tells a window in a worktree of unread mail that a sender may have meant for it: under the
+// main checkout's names, or those that the worktree had before it was moved. It is empty if there is none.
 func (s *Seat) mailElsewhere(ctx context.Context) string {
-	names := slices.DeleteFunc(s.cfg.Home.Agents(s.cfg.Space), func(name string) bool { return !numbered(name, s.host.name) })
-	if s.worktree.Dir == "" || len(names) == 0 {
+	if s.worktree.Dir == "" {
+		return ""
+	}
+	names := slices.DeleteFunc(s.cfg.Home.Agents(s.cfg.Space), func(name string) bool {
+		o, _ := s.ownerOf(name)
+		return !numbered(name, s.host.name) && (o.GitDir != s.worktree.GitDir || o.Dir == s.worktree.Dir)
+	})
+	if len(names) == 0 {
 		return ""
 	}
 	op, err := sidecar.Operate(ctx, s.cfg)
@@ -136,5 +146,5 @@ func (s *Seat) mailElsewhere(ctx context.Context) string {
 	if len(counts) == 0 {
 		return ""
 	}
-	return " Unread under the main checkout's names, which are not yours: " + strings.Join(counts, ", ") + ". Leave that mail, and tell your user."
+	return " Unread under names that are not yours, though they may once have been: " + strings.Join(counts, ", ") + ". Leave that mail, and tell your user."
 }

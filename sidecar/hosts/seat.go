@@ -48,7 +48,7 @@ type Seat struct {
 	waker   sync.Once
 	// used says that the model has acted under the name.
 	used bool
-	// active is the time of the last hook or tool call.
+	// active is when the model last used a tool of the host's own, which may have started a subagent.
 	active time.Time
 	// introduced is the name in the instructions, which a host reads only once.
 	introduced string
@@ -297,6 +297,9 @@ func (s *Seat) route(ctx context.Context, e protocol.Event) *wake.Host {
 	}
 	if e.Event == protocol.Prompted {
 		s.reads = 0
+	}
+	if e.Event == protocol.UsedTool && !e.Own {
+		s.active = time.Now()
 	}
 	if e.Event == protocol.Hide {
 		s.hide(ctx)

@@ -143,7 +143,6 @@ func (s *Seat) hide(ctx context.Context) {
 
 // followTerminal hides a conversation whose terminal has ended. A prompt from a person shows that it has one again. It needs mu.
 func (s *Seat) followTerminal(ctx context.Context, prompted bool) {
-	s.active = time.Now()
 	if !s.window.Hidden && (!s.window.Terminal.known() || s.window.Terminal.showing()) {
 		return
 	}
@@ -166,7 +165,7 @@ func (s *Seat) followTerminal(ctx context.Context, prompted bool) {
 	s.announce()
 }
 
-// subagentDelay is how long after its parent's last hook a subagent's server may start.
+// subagentDelay is how long after its parent's last tool call a subagent's server may start.
 const subagentDelay = time.Second
 
 // unseen reports whether no terminal shows the conversation, which then must not be woken.

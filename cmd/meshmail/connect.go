@@ -81,15 +81,15 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 
 // describeConnection names the flags, which may have come from variables, and the user's settings that still keep mail from the host.
 func describeConnection(host string, flags []string) string {
-	text := host + " is connected."
+	lines := []string{host + " is connected."}
 	if len(flags) > 0 {
-		text += " In every project it has: " + shellescape.QuoteCommand(flags)
+		lines[0] += " In every project it has: " + shellescape.QuoteCommand(flags)
 	}
 	in, _ := hosts.Inspect(host) // its files have just been read
 	for _, o := range in.Obstacles {
 		if !o.Expected {
-			text += "\nBut " + framing.Line(o.Text) + ". Run: " + framing.Line(o.Mend)
+			lines = append(lines, framing.Line("But "+o.Text+". Run: "+o.Mend))
 		}
 	}
-	return text
+	return strings.Join(lines, "\n")
 }

@@ -37,11 +37,11 @@ test-python:
 # SCREENSHOTS=DIR keeps pictures of the page.
 test-browser:
 	command -v chromium || { apt-get update -q && apt-get install -qy --no-install-recommends chromium; }
-	$(TEST) -tags browser -v -run Browser ./sidecar/web
+	$(TEST) -tags browser -v -run Browser ./cmd/internal/web
 
 # FAULT_MESSAGES, FAULT_COUNT and FAULT_SEED size it.
 test-faults:
-	$(TEST) -tags faults -v -timeout 30m ./mesh/faulttest
+	$(TEST) -tags faults -v -timeout 30m ./cmd/internal/faulttest
 
 # The commit of every release. A new one needs only adding here.
 RELEASES := 9a19565
@@ -55,7 +55,7 @@ RELEASED := $(RELEASES:%=.cache/releases/%/meshmail)
 	rm -r $(@D)/source
 
 test-upgrade: $(RELEASED)
-	RELEASES='$(RELEASES)' $(TEST) -tags upgrade ./mesh/upgradetest
+	RELEASES='$(RELEASES)' $(TEST) -tags upgrade ./cmd/internal/upgradetest
 
 # Pinned copies of the agent CLIs, and what checks the OpenCode plugin.
 HOSTS := .cache/hosts
@@ -107,7 +107,7 @@ lint-python: $(PYTOOLS)/ruff
 lint-typescript: $(HOSTS)/installed
 	cp sidecar/hosts/plugins/opencode/* $(HOSTS)
 	cd $(HOSTS) && $(NODE) eslint meshmail.ts meshmail-tui.ts eslint.config.mjs && $(NODE) tsc
-	rm -rf $(HOSTS)/page && cp -R sidecar/web/page $(HOSTS)
+	rm -rf $(HOSTS)/page && cp -R cmd/internal/web/page $(HOSTS)
 	cd $(HOSTS) && $(NODE) eslint page && $(NODE) tsc -p page
 
 bench: build

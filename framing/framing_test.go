@@ -26,8 +26,8 @@ var text = rapid.Custom(func(t *rapid.T) string {
 	return strings.Repeat(unit, rapid.SampledFrom([]int{1, 1, 2, 30, 200, 900}).Draw(t, "times"))
 })
 
-var read = rapid.Custom(func(t *rapid.T) Read {
-	r := Read{
+var read = rapid.Custom(func(t *rapid.T) message.Selection {
+	r := message.Selection{
 		Budget: rapid.IntRange(message.MinBudget, 12_000).Draw(t, "budget"), Limit: rapid.SampledFrom([]int{0, 0, 1, 3}).Draw(t, "limit"),
 		Unlisted: rapid.IntRange(0, 1e6).Draw(t, "unlisted"), Notes: rapid.SliceOfN(text, 0, 3).Draw(t, "notes"), Empty: "None.",
 		Lead: rapid.SampledFrom([]string{"", "Sent."}).Draw(t, "lead"), AckCommand: rapid.SampledFrom([]string{"", "meshmail ack"}).Draw(t, "ack"),

@@ -41,7 +41,7 @@ func (h *History) Add(it message.Item) bool {
 			return h.left.holds(measure(block))
 		}))
 	}
-	it.Meta = Meta(it)
+	it.Meta = meta(it)
 	h.items, h.blocks, h.left = append(h.items, it), append(h.blocks, block), h.left.less(measure(block))
 	return true
 }

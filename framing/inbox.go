@@ -4,39 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/meshmail/meshmail/mesh/message"
 )
-
-// Read is what one inbox answer is made from.
-type Read struct {
-	// Ranks holds the candidates, the most urgent rank first, each in order of arrival.
-	Ranks [][]message.Item
-	// Unlisted counts waiting messages that are not among the candidates.
-	Unlisted int
-	Budget   int
-	// Limit, unless zero, caps the number of items.
-	Limit int
-	Now   time.Time
-
-	// Lead is a first line, and Empty the line that stands for no messages.
-	Lead, Empty string
-	// Notes are warnings. They get what room the messages leave.
-	Notes []string
-	// AckCommand, if set, becomes the last line, followed by the ids shown.
-	AckCommand string
-}
-
-// Answer is a finished inbox answer. Nothing may be appended to its text.
-type Answer struct {
-	Text  string
-	Shown []message.Item
-	// Held counts the messages that are not shown to their end.
-	Held int
-	// Notes are those that the text carries.
-	Notes []string
-}
 
 // leastPart keeps a large message from trickling through the scraps of full answers.
 const leastPart = 512
@@ -57,8 +27,8 @@ func growth(it message.Item) size {
 
 // Inbox renders as many candidates as fit. Every line is measured as it will
 // stand, and the text is those lines alone.
-func Inbox(r Read) Answer {
-	p := page{Read: r, shown: []message.Item{}, left: room(r.Budget).less(heldRoom)}
+func Inbox(r message.Selection) message.Answer {
+	p := page{Selection: r, shown: []message.Item{}, left: room(r.Budget).less(heldRoom)}
 	for _, line := range []string{r.Lead, r.AckCommand} {
 		if line != "" {
 			p.left = p.left.less(measure(line))
@@ -80,7 +50,7 @@ func Inbox(r Read) Answer {
 
 // page is an answer being filled.
 type page struct {
-	Read
+	message.Selection
 	left, empty size // the room now, and before any message
 	blocks      []string
 	shown       []message.Item
@@ -157,7 +127,7 @@ func (p *page) try(line string) bool {
 	return true
 }
 
-func (p *page) finish(held int) Answer {
+func (p *page) finish(held int) message.Answer {
 	if p.Lead != "" {
 		p.blocks = slices.Insert(p.blocks, 0, p.Lead)
 	}
@@ -185,5 +155,8 @@ func (p *page) finish(held int) Answer {
 		}
 		p.blocks = append(p.blocks, strings.Join(words, " "))
 	}
-	return Answer{Text: strings.Join(p.blocks, "\n"), Shown: p.shown, Held: held, Notes: p.Notes[:notes]}
+	for i := range p.shown {
+		p.shown[i].Meta = meta(p.shown[i])
+	}
+	return message.Answer{Text: strings.Join(p.blocks, "\n"), Shown: p.shown, Held: held, Notes: p.Notes[:notes]}
 }

@@ -62,8 +62,8 @@ func Frame(it message.Item, now time.Time, budget int) string {
 	return Label(it, now) + "\n" + Body(it.Text) + attached
 }
 
-// Meta returns an item's routing context, for a host that wraps messages in a tag of its own.
-func Meta(it message.Item) map[string]string {
+// meta returns an item's routing context, for a host that wraps messages in a tag of its own.
+func meta(it message.Item) map[string]string {
 	meta := make(map[string]string, 4)
 	for _, kv := range [...][2]string{
 		{"id", it.ID}, {"kind", string(it.Kind)}, {"from", it.From}, {"role", it.Role}, {"channel", it.Channel},

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/meshmail/meshmail/mesh/admin"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // theirServer runs stock nats-server with one account, and returns the arguments of a `cluster use` for it.

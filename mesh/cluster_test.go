@@ -23,9 +23,9 @@ import (
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // shared returns a home whose broker other machines can reach.

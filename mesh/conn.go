@@ -1,6 +1,6 @@
 // Package mesh is everything that an agent does on NATS: sending, reading
 // streams, anycast claims, presence, history and receipts. Start at [Connect]
-// and [Conn.Send]. Reading is stateless here; package tools/inbox keeps the
+// and [Conn.Send]. Reading is stateless here; package mesh/inbox keeps the
 // buffer. docs/architecture.md has the streams and the reasons for them.
 package mesh
 

@@ -7,7 +7,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/meshmail/meshmail/mesh/internal/wire"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestInvitationCoversKindsThatDoNotExistYet(t *testing.T) {

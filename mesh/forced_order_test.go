@@ -15,8 +15,8 @@ import (
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // script stands between a client and a real broker. It gives chosen requests the answers that

@@ -10,9 +10,9 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // The files here come from one throwaway mesh of the first release, which kept its posts for a century.

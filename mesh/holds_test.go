@@ -12,9 +12,9 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/artifact"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // attachment stores an artifact of alice's.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/mesh"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // laterClock moves on the time in the broker's answers, which is what a connection sets its clock by.

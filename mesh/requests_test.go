@@ -10,11 +10,11 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )

@@ -17,9 +17,9 @@ import (
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestBackupFailsRatherThanLeaveAStreamOut(t *testing.T) {

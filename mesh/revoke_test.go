@@ -15,8 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/meshmail/meshmail/mesh/admin"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // staying starts a command with its input open, and returns a check that it ends as revoked.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/framing/stub"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/meshmail/meshmail/mesh/message"
-	"github.com/meshmail/meshmail/sidecar/wake"
+	"github.com/meshmail/meshmail/sidecar/internal/wake"
 )
 
 const reminderVersion = 1

@@ -3,9 +3,9 @@ package sidecar_test
 import (
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestRolesChangeWhileRunning(t *testing.T) {

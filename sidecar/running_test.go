@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

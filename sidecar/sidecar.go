@@ -15,14 +15,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshmail/meshmail/executor"
+	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
-	"github.com/meshmail/meshmail/sidecar/rpc"
-	"github.com/meshmail/meshmail/sidecar/wake"
-	"github.com/meshmail/meshmail/tools/inbox"
+	"github.com/meshmail/meshmail/sidecar/internal/rpc"
+	"github.com/meshmail/meshmail/sidecar/internal/wake"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
@@ -42,6 +42,8 @@ type Config struct {
 	// Budget is the default size of an answer; Claims, how many requests the agent holds at once.
 	Budget, Claims int
 	Limits         admin.Limits
+	// Depth is how many runs of an agent CLI this process is inside.
+	Depth int
 	// Program is the meshmail binary, which starts the broker. Command tells others what holds the name.
 	Program, Command string
 	// Route is as in wake.NewHost.
@@ -151,13 +153,13 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 		s.name.release()
 		return nil, err
 	}
-	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, From: cfg.From, Claims: cfg.Claims, Log: cfg.Log})
+	box := inbox.New(conn, inbox.Options{Roles: cfg.Roles, From: cfg.From, Claims: cfg.Claims, Render: framing.Inbox, Log: cfg.Log})
 	s.shared = shared
 	dir, _ := os.Getwd()
 	s.Waking = wake.NewHost(box, cfg.Route)
 	s.Agent = &meshtools.Agent{Conn: conn, Inbox: box,
 		Artifacts: artifact.NewStore(conn), Dir: dir, Private: string(cfg.Home),
-		Depth: executor.Depth(), Say: s.Waking.Say, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
+		Depth: cfg.Depth, Say: s.Waking.Say, Budget: cmp.Or(cfg.Budget, message.DefaultBudget),
 	}
 	if s.SetRoles = cfg.SetRoles; s.SetRoles == nil {
 		s.SetRoles = s.HoldRoles

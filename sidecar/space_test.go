@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // repositories is a home whose commands take their space from their folder.

@@ -3,8 +3,8 @@ package sidecar_test
 import (
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
-	"github.com/meshmail/meshmail/tools/inbox"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/cmd/internal/doctor"
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/sidecar/doctor"
 )
 
 func doctorCommand(s *settings) *cobra.Command {

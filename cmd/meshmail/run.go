@@ -13,7 +13,6 @@ import (
 
 	"github.com/meshmail/meshmail/executor/plan"
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/sidecar/runner"
 )
 
 func runCommand(s *settings) *cobra.Command {
@@ -23,7 +22,7 @@ func runCommand(s *settings) *cobra.Command {
 		Example: `  meshmail run plan.yaml --check
   meshmail run plan.yaml --resume k3j2h4g5f6`,
 	}
-	var cfg runner.Config
+	var cfg plan.Config
 	f := cmd.Flags()
 	executorFlags(cmd, &cfg.Executor)
 	check := f.Bool("check", false, "check the plan and run nothing")
@@ -44,7 +43,7 @@ func runCommand(s *settings) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if floor := runner.Floor(p); cfg.Caps.Tokens > 0 && cfg.Caps.Tokens < floor {
+		if floor := plan.Floor(p); cfg.Caps.Tokens > 0 && cfg.Caps.Tokens < floor {
 			cmd.PrintErrf("Warning: this plan's agent nodes may need %d tokens, and --max-tokens is %d.\n", floor, cfg.Caps.Tokens)
 		}
 		if *check {
@@ -52,7 +51,7 @@ func runCommand(s *settings) *cobra.Command {
 			return s.print(cmd, "The plan is sound. Its nodes, in order: "+strings.Join(ids, ", "), map[string]any{"nodes": ids})
 		}
 		cfg.Sidecar, cfg.Progress = s.Config, func(line string) { cmd.PrintErrln(line) }
-		report, err := runner.Run(cmd.Context(), p, cfg)
+		report, err := plan.Run(cmd.Context(), p, cfg)
 		if report == nil {
 			return err
 		}
@@ -71,14 +70,14 @@ func loadPlan(ctx context.Context, path string) (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := runner.Load(ctx, text)
+	p, err := plan.Load(ctx, text)
 	if err != nil {
 		return nil, fmt.Errorf("%s:\n%w", path, err)
 	}
 	return p, nil
 }
 
-func table(report *runner.Report) string {
+func table(report *plan.Report) string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, n := range report.Nodes {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // TestScripts runs each file of testdata against the built binary, in a home of its own.

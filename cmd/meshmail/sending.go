@@ -127,9 +127,9 @@ func (s *settings) cutWait(ctx context.Context, role, id string, cut context.Can
 
 // printEnding reports an ending that the wait's read did not get. Any mail is left to the reader that has it.
 func (s *settings) printEnding(cmd *cobra.Command, ended *mesh.EndedError, data map[string]any) (err error) {
-	answer := framing.Answer{Shown: []message.Item{}}
+	answer := message.Answer{Shown: []message.Item{}}
 	if ended.Mail.ID != "" {
-		answer = framing.Inbox(framing.Read{Ranks: [][]message.Item{{ended.Mail}}, Budget: message.MaxBudget, Now: time.Now()})
+		answer = framing.Inbox(message.Selection{Ranks: [][]message.Item{{ended.Mail}}, Budget: message.MaxBudget, Now: time.Now()})
 	}
 	if data["shown"], data["held"], data["outcome"] = answer.Shown, answer.Held, ended.Outcome; len(answer.Shown) > 0 || s.json {
 		err = s.print(cmd, answer.Text, data)

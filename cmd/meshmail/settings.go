@@ -15,6 +15,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/executor/cli"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
@@ -115,7 +116,7 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 	s.Join, errs[3] = message.ParseNames("channel", s.Join)
 	s.Program, errs[5] = program()
 	s.Log, errs[7] = newLog(cmd.ErrOrStderr(), s.logFormat, s.logLevel)
-	s.Command = cmd.Name()
+	s.Command, s.Depth = cmd.Name(), cli.Depth()
 	ctx, end := context.WithCancelCause(cmd.Context())
 	cmd.SetContext(ctx)
 	s.OnRevoked = end

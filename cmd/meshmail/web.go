@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/meshmail/meshmail/cmd/internal/web"
 	"github.com/meshmail/meshmail/mesh/observe"
-	"github.com/meshmail/meshmail/sidecar/web"
 )
 
 func webCommand(s *settings) *cobra.Command {

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/meshmail/meshmail/executor"
+	"github.com/meshmail/meshmail/executor/cli"
+	"github.com/meshmail/meshmail/executor/worker"
 	"github.com/meshmail/meshmail/mesh/message"
-	"github.com/meshmail/meshmail/sidecar/worker"
 )
 
-func executorFlags(cmd *cobra.Command, e *executor.Executor) {
+func executorFlags(cmd *cobra.Command, e *cli.Executor) {
 	usual := strings.FieldsFunc(os.Getenv("MESHMAIL_PREFER"), func(r rune) bool { return r == ',' || r == ' ' })
 	cmd.Flags().StringSliceVar(&e.Prefer, "prefer", usual, "try the agent `CLIs` in this order [$MESHMAIL_PREFER]")
 	cmd.Flags().IntVar(&e.MaxDepth, "max-depth", 1, "let agent CLIs start each other `N` deep")
@@ -38,7 +38,7 @@ Without --as, the worker takes its role's name with the lowest free number.`,
 	f.StringVar((*string)(&t.Tools), "tools", "none", "what its model may use: none, read, write or shell")
 	f.StringVar(&t.Dir, "dir", ".", "work in `DIR`")
 	f.StringVar(&t.Instructions, "instructions", "", "put `TEXT` before every request")
-	f.DurationVar(&t.Timeout, "timeout", executor.DefaultTimeout, "end a run after `TIME`")
+	f.DurationVar(&t.Timeout, "timeout", cli.DefaultTimeout, "end a run after `TIME`")
 	f.Float64Var(&t.MaxCostUSD, "request-cost", 2, "cap a request at `USD`, where the CLI takes a cap; 0 is none")
 	f.IntVar(&cfg.Daily.Requests, "daily-requests", 200, "take at most `N` requests a day; 0 is no cap")
 	f.Int64Var(&cfg.Daily.Tokens, "daily-tokens", 10_000_000, "stop for the day after `N` tokens; 0 is no cap")
@@ -54,7 +54,7 @@ Without --as, the worker takes its role's name with the lowest free number.`,
 			return usage{err}
 		case len(s.Roles) == 0:
 			return usage{errors.New("a worker needs a --role")}
-		case !slices.Contains(executor.Policies, t.Tools):
+		case !slices.Contains(cli.Policies, t.Tools):
 			return usage{errors.New("--tools is one of none, read, write and shell")}
 		case t.Tools.Writes() && len(s.From) == 0:
 			return usage{fmt.Errorf("--tools %s needs --from, the senders who may have it act on this machine", t.Tools)}
@@ -64,14 +64,14 @@ Without --as, the worker takes its role's name with the lowest free number.`,
 		if t.Dir, err = folder(t.Dir); err != nil {
 			return err
 		}
-		if s.Claims, t.Depth = *concurrency, executor.Depth(); t.Tools.Writes() {
+		if s.Claims, t.Depth = *concurrency, cli.Depth(); t.Tools.Writes() {
 			s.Claims = 1
 		}
 		if !cmd.Flags().Changed("as") {
 			s.Agent = ""
 		}
-		cfg.Sidecar, cfg.Ready = s.Config, func(name, cli string) {
-			_ = s.print(cmd, fmt.Sprintf("%s serves role %s with %s, tools %s.", name, strings.Join(s.Roles, ", "), cli, t.Tools), nil)
+		cfg.Sidecar, cfg.Ready = s.Config, func(name, program string) {
+			_ = s.print(cmd, fmt.Sprintf("%s serves role %s with %s, tools %s.", name, strings.Join(s.Roles, ", "), program, t.Tools), nil)
 		}
 		return worker.Run(cmd.Context(), cfg)
 	})

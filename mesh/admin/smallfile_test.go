@@ -16,7 +16,7 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestEndlessFilesAreRefused(t *testing.T) {

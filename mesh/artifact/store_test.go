@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestFullQuotaRefusesAndKeepsWhatIsThere(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/meshmail/meshmail/mesh/admin"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestACrowdedSpaceGetsSmallBlocksAndKeepsItsMail(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/broker"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/meshmail/meshmail/mesh/broker"
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // startNode runs a node again after the cluster's own process has been killed.

@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // meshmail is exec.Command("meshmail", args...), in a throwaway home.

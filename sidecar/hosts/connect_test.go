@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestConnectNamesItsFlagsAndWhatIsStillInTheWay(t *testing.T) {

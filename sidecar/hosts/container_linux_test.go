@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // contained runs a command with process ids of its own, as a container or a sandbox does.

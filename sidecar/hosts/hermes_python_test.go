@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // hermesStandIn is testdata/hermes/standin.py with the plugin loaded. The test plays its model.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // hermesHome is a Hermes folder, and an empty one that serves as HOME and PATH.

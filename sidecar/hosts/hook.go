@@ -11,8 +11,8 @@ import (
 
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
+	"github.com/meshmail/meshmail/sidecar/internal/wake"
 	"github.com/meshmail/meshmail/sidecar/protocol"
-	"github.com/meshmail/meshmail/sidecar/wake"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestHostLockfileWorksWithAnyRegistryAndPlatform(t *testing.T) {

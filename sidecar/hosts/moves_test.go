@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestMovedWorktreeLeavesItsNameToNoOther(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestConnectWritesAShimOnlyIfItLeadsHere(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // openWith opens a window that alone is given the variables.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 const inherited = "before this conversation began"

@@ -14,10 +14,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 

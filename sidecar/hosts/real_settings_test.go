@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestRealHostTrustIsSeenByDoctorAndGoesWithDisconnect(t *testing.T) {

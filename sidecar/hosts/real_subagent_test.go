@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/hosts/hosttest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestRealShellAndSubagentsLeaveMailToTheAgent(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestTurnThatDiesLeavesOneReminder(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
+	"github.com/meshmail/meshmail/sidecar/internal/wake"
 	"github.com/meshmail/meshmail/sidecar/mcpserver"
 	"github.com/meshmail/meshmail/sidecar/protocol"
-	"github.com/meshmail/meshmail/sidecar/wake"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 

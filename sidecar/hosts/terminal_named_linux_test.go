@@ -3,8 +3,8 @@ package hosts_test
 import (
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestGivenNameFollowsTheTerminal(t *testing.T) {

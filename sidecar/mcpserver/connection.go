@@ -12,8 +12,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/segmentio/encoding/json"
 
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/sidecar/protocol"
-	"github.com/meshmail/meshmail/tools/inbox"
 )
 
 // connection is the SDK's transport over our line channel, where one bad line

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
 	"github.com/meshmail/meshmail/sidecar/client"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 func TestVerdictsOverTime(t *testing.T) {

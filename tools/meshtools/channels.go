@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/meshmail/meshmail/framing"
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
-	"github.com/meshmail/meshmail/tools/inbox"
 )
 
 type joinArgs struct {

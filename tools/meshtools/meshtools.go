@@ -10,9 +10,9 @@ import (
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
-	"github.com/meshmail/meshmail/tools/inbox"
 )
 
 // Agent is what all sessions under one name share.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
-	"github.com/meshmail/meshmail/tools/inbox"
 )
 
 // Pulse is the agent's answer to a roster's ping.

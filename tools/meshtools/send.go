@@ -9,9 +9,9 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
-	"github.com/meshmail/meshmail/tools/inbox"
 )
 
 // content is the arguments that every sending tool has.

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // Names lists the hosts that can be run.

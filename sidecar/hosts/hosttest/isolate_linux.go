@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	mt "github.com/meshmail/meshmail/mesh/meshtest"
+	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
 // Main runs a package's tests in a network namespace that has only loopback,

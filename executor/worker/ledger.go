@@ -1,0 +1,92 @@
+package worker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/meshmail/meshmail/executor/cli"
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/admin"
+)
+
+// ledger is a worker's spending on one UTC day, kept on disk so that a restart does not reset it.
+type ledger struct {
+	path string
+	caps cli.Spending
+
+	mu    sync.Mutex
+	today page
+}
+
+type page struct {
+	Format int    `json:"format"`
+	Day    string `json:"day"`
+	cli.Spending
+}
+
+const ledgerFormat = 1
+
+func openLedger(dir string, caps cli.Spending) (*ledger, error) {
+	l := &ledger{path: filepath.Join(dir, "spending.json"), caps: caps}
+	data, err := admin.ReadSmallFile(l.path, admin.MaxSmallFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, nil
+	}
+	if err != nil || json.Unmarshal(data, &l.today) != nil || l.today.Format != ledgerFormat {
+		return nil, fmt.Errorf("the day's spending cannot be read from %s; delete it to start the day afresh", l.path)
+	}
+	return l, nil
+}
+
+// lock also turns the page at midnight.
+func (l *ledger) lock() (unlock func()) {
+	l.mu.Lock()
+	if day := time.Now().UTC().Format(time.DateOnly); day != l.today.Day {
+		l.today = page{Format: ledgerFormat, Day: day}
+	}
+	return l.mu.Unlock
+}
+
+func (l *ledger) check() error {
+	defer l.lock()()
+	_, err := l.today.Within(l.caps, 0)
+	return err
+}
+
+// begin counts a request before it runs, so that a crash cannot hide it, and returns the most that it may cost.
+func (l *ledger) begin(perRequest float64) (float64, error) {
+	defer l.lock()()
+	limit, err := l.today.Within(l.caps, perRequest)
+	if err != nil {
+		return 0, err
+	}
+	l.today.Requests++
+	return limit, l.store()
+}
+
+// end adds what a request used. One that the CLI could not take is not counted.
+func (l *ledger) end(usage cli.Usage, counts bool) error {
+	defer l.lock()()
+	if l.today.Add(usage); !counts {
+		l.today.Requests = max(0, l.today.Requests-1)
+	}
+	return l.store()
+}
+
+func (l *ledger) store() error {
+	data, _ := json.Marshal(l.today)
+	return renameio.WriteFile(l.path, data, 0o600, renameio.WithTempDir(filepath.Dir(l.path)))
+}
+
+func (l *ledger) spent() *mesh.Spent {
+	defer l.lock()()
+	t := l.today
+	return &mesh.Spent{Day: t.Day, Requests: t.Requests, Tokens: t.Tokens, USD: t.USD, Unpriced: t.Unpriced}
+}

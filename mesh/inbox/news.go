@@ -1,0 +1,106 @@
+package inbox
+
+import (
+	"context"
+
+	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
+)
+
+// startWatching starts the news. It can be repeated.
+func (in *Inbox) startWatching() (err error) {
+	in.following.Lock()
+	if in.watch == nil {
+		reconnects := in.conn.Reconnects()
+		in.do(func(*machine.Machine) { in.reconnects = reconnects })
+		in.watch, err = in.conn.Watch(in.life, watcher{in}, in.opts.Roles)
+	}
+	in.following.Unlock()
+	if err != nil {
+		return err
+	}
+	return in.followCard()
+}
+
+// SetRoles replaces the roles whose requests reads take. The credential must allow them.
+func (in *Inbox) SetRoles(ctx context.Context, roles []string) error {
+	if err := in.Open(ctx); err != nil {
+		return err
+	}
+	if err := in.watch.FollowRoles(roles); err != nil {
+		return err
+	}
+	if err := in.Update(ctx, func(card *mesh.Card) { card.Roles = roles }); err != nil {
+		return err
+	}
+	in.do(func(m *machine.Machine) { m.SetRoles(roles) })
+	return nil
+}
+
+// followCard gives the machine the agent's card, once news of its channels flows, so that no post falls in between.
+func (in *Inbox) followCard() error {
+	in.following.Lock()
+	defer in.following.Unlock()
+	if in.watch == nil {
+		return nil
+	}
+	card := in.conn.Card()
+	wanted := func(name string) bool {
+		m, member := card.Channels[name]
+		return member && m.Mode != machine.Muted
+	}
+	for name := range card.Channels {
+		if !wanted(name) || in.followed[name] {
+			continue
+		}
+		if err := in.watch.Follow(name); err != nil {
+			in.maintenance.cardStale.Store(true)
+			in.kick()
+			return err
+		}
+		in.followed[name] = true
+	}
+	in.do(func(m *machine.Machine) { m.SetCard(card) })
+	for name := range in.followed {
+		if !wanted(name) {
+			in.watch.Unfollow(name)
+			delete(in.followed, name)
+		}
+	}
+	return nil
+}
+
+// watcher is the inbox as a mesh.Watcher.
+type watcher struct{ in *Inbox }
+
+func (w watcher) Mail(r mesh.Record) {
+	w.in.logJunk(r)
+	w.in.do(func(m *machine.Machine) { m.News.Mail(r) })
+}
+
+func (w watcher) Post(channel, from string, at mesh.Anchor) {
+	w.in.do(func(m *machine.Machine) { m.News.Post(channel, from, at) })
+}
+
+func (w watcher) Mention(at mesh.Anchor) { w.in.do(func(m *machine.Machine) { m.News.Mention(at) }) }
+
+func (w watcher) Queue(role string) {
+	w.in.do(func(m *machine.Machine) {
+		m.News.Queue(role)
+		for _, c := range w.in.claims {
+			c.checkSoon()
+		}
+	})
+}
+
+func (w watcher) Card() {
+	w.in.maintenance.cardStale.Store(true)
+	w.in.kick()
+}
+
+func (w watcher) Poll() { w.in.do(func(m *machine.Machine) { m.News.Poll() }) }
+
+func (w watcher) Missed() {
+	w.in.do(func(m *machine.Machine) { m.News.Missed() })
+	w.in.kick()
+}

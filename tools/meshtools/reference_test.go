@@ -13,12 +13,21 @@ import (
 
 var update = flag.Bool("update", false, "rewrite docs/tools.md")
 
+const opening = `These are the tools that a model gets once its agent program is [connected](hosts.md). You can try any of them from a shell:
+
+    meshmail --as bob call mesh_status
+    meshmail --as alice call mesh_dm '{"to": "bob", "text": "The build is green."}'
+    meshmail --as bob call mesh_inbox
+
+The descriptions are the ones that the model reads, and the [glossary](architecture.md#glossary) explains their terms.
+A [reference](artifacts.md#references) stands for stored text. A call with an unknown or missing argument does nothing, and the error names it.
+[Protocol](protocol.md#tool-data) lists what each tool returns to a program.
+`
+
 // TestReference keeps docs/tools.md equal to the registry. `make docs` rewrites it.
 func TestReference(t *testing.T) {
 	var page strings.Builder
-	page.WriteString("# Tools\n\n<!-- Generated from the registry by `make docs`. -->\n\n" +
-		"Every schema is closed: a stray or missing key is refused by name, and nothing happens.\n" +
-		"[Protocol](protocol.md) lists each tool's `data`.\n")
+	page.WriteString("# Tools\n\n<!-- Generated from the registry by `make docs`. -->\n\n" + opening)
 	for _, tool := range Registry {
 		fmt.Fprintf(&page, "\n## %s\n\n%s\n", tool.Name, tool.Description)
 		schema := tool.Schema()

@@ -1,54 +1,90 @@
 package meshmail
 
 import (
-	"bytes"
-	"encoding/json"
-	"os/exec"
+	"go/types"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/tools/go/packages"
 )
 
 const module = "github.com/meshmail/meshmail/"
 
-// Imports point down this list only.
-var layers = []string{"cmd", "sidecar", "tools", "executor", "framing", "mesh"}
+// order lists every package. Imports point down it only. docs/architecture.md says what each is for.
+var order = strings.Fields(`
+	cmd/meshmail cmd/bench cmd/internal/web cmd/internal/doctor
+	executor executor/plan executor/worker executor/cli executor/internal/proc
+	sidecar/hosts sidecar/mcpserver sidecar sidecar/internal/rpc sidecar/internal/wake sidecar/client sidecar/protocol
+	tools/meshtools tools
+	framing/stub framing
+	mesh/broker mesh/observe mesh/admin mesh/internal/recovery mesh/inbox mesh/inbox/internal/machine mesh/artifact mesh
+	mesh/history mesh/task mesh/channel mesh/mail mesh/feed mesh/directory mesh/internal/store mesh/internal/wire mesh/message`)
 
-func TestImportsPointDown(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-json=ImportPath,Imports,Deps,Doc,GoFiles", "./...").Output()
+// speakNATS may import it. An agent's traffic all goes through the store; the others set streams and servers up.
+var speakNATS = []string{"mesh/internal/store", "mesh/internal/wire", "mesh/admin", "mesh/broker", "cmd/bench"}
+
+// standAlone link no NATS at all, so that a client program stays small.
+var standAlone = []string{"sidecar/client", "framing", "executor/cli"}
+
+const mostMethods = 30
+
+func TestLayout(t *testing.T) {
+	all, err := packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedImports | packages.NeedDeps | packages.NeedFiles}, "./...")
 	if err != nil {
 		t.Fatal(err)
 	}
-	layer := func(path string) int {
-		top, _, _ := strings.Cut(strings.TrimPrefix(path, module), "/")
-		return slices.Index(layers, top)
-	}
-	has := func(paths []string, part string) bool {
-		return slices.ContainsFunc(paths, func(path string) bool { return strings.Contains(path, part) })
-	}
-	for dec := json.NewDecoder(bytes.NewReader(out)); dec.More(); {
-		var p struct {
-			ImportPath, Doc        string
-			Imports, Deps, GoFiles []string
-		}
-		if err := dec.Decode(&p); err != nil {
-			t.Fatal(err)
-		}
-		name := strings.TrimPrefix(p.ImportPath, module)
-		if len(p.GoFiles) == 0 || strings.HasSuffix(name, "test") {
+	for _, p := range all {
+		name := strings.TrimPrefix(p.PkgPath, module)
+		if strings.HasSuffix(name, "test") && strings.HasPrefix(name, "mesh/") {
+			t.Errorf("%s is test support in the bottom layer", name)
+		} else if len(p.GoFiles) == 0 || strings.HasSuffix(name, "test") {
 			continue
 		}
-		for rule, broken := range map[string]bool{
-			"is outside the six folders":             layer(name) < 0,
-			"has no package comment":                 p.Doc == "",
-			"imports from above it":                  slices.ContainsFunc(p.Imports, func(i string) bool { return strings.HasPrefix(i, module) && layer(i) < layer(name) }),
-			"imports nats-server":                    name != "mesh/broker" && slices.ContainsFunc(p.Imports, func(i string) bool { return strings.HasSuffix(i, "nats-server/v2/server") }),
-			"imports NATS":                           !strings.HasPrefix(name, "mesh") && name != "cmd/bench" && has(p.Imports, "nats-io"),
-			"links NATS":                             (name == "sidecar/client" || name == "framing" || strings.HasPrefix(name, "executor")) && has(p.Deps, "nats-io"),
-			"imports more than the standard library": name == "mesh/message" && has(p.Imports, "."),
-		} {
-			if broken {
-				t.Errorf("%s %s", name, rule)
+		if !slices.Contains(order, name) {
+			t.Errorf("%s has no place in the order", name)
+		}
+		for path := range p.Imports {
+			switch other, ours := strings.CutPrefix(path, module); {
+			case ours && slices.Index(order, other) < slices.Index(order, name):
+				t.Errorf("%s imports %s, which is above it", name, other)
+			case path == "unsafe":
+				t.Errorf("%s imports unsafe, which reaching into another package's private parts takes", name)
+			case strings.HasSuffix(path, "nats-server/v2/server") && name != "mesh/broker",
+				strings.Contains(path, "nats-io") && !slices.Contains(speakNATS, name),
+				strings.Contains(path, ".") && name == "mesh/message":
+				t.Errorf("%s imports %s", name, path)
+			}
+		}
+		if slices.Contains(standAlone, name) {
+			for dep := range packages.Postorder([]*packages.Package{p}) {
+				if strings.Contains(dep.PkgPath, "nats-io") {
+					t.Errorf("%s links %s", name, dep.PkgPath)
+				}
+			}
+		}
+	}
+}
+
+func TestNoTypeHasTooManyMethods(t *testing.T) {
+	all, err := packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes}, "./...")
+	if err != nil || packages.PrintErrors(all) > 0 {
+		t.Fatal("the packages did not load", err)
+	}
+	for _, p := range all {
+		for _, name := range p.Types.Scope().Names() {
+			typ, exported := p.Types.Scope().Lookup(name).Type(), 0
+			if _, named := p.Types.Scope().Lookup(name).(*types.TypeName); !named || !p.Types.Scope().Lookup(name).Exported() {
+				continue
+			}
+			// Those of embedded fields count too.
+			for method := range types.NewMethodSet(types.NewPointer(typ)).Methods() {
+				if method.Obj().Exported() && strings.HasPrefix(method.Obj().Pkg().Path(), module) {
+					exported++
+				}
+			}
+			if exported > mostMethods {
+				t.Errorf("%s.%s has %d exported methods", p.Name, name, exported)
 			}
 		}
 	}

@@ -136,8 +136,8 @@ func TestAStreamThatIsNotOursIsLeftAlone(t *testing.T) {
 	m := mt.New(t)
 	op := m.Operator()
 	var theirs jetstream.Stream
-	mt.Must(t, op.Patiently(t.Context(), func(ctx context.Context) (err error) {
-		theirs, err = op.JetStream().CreateStream(ctx, jetstream.StreamConfig{Name: "CLAIMS", Subjects: []string{"insurance.>"}})
+	mt.Must(t, op.Store.Administer(t.Context(), func(ctx context.Context) (err error) {
+		theirs, err = op.Store.JetStream().CreateStream(ctx, jetstream.StreamConfig{Name: "CLAIMS", Subjects: []string{"insurance.>"}})
 		return err
 	}))
 	refusedRestore(m, path, "a stream CLAIMS that is not meshmail's")

@@ -70,7 +70,7 @@ func TestClusterOfStockServers(t *testing.T) {
 	mt.Must(t, err)
 	c := mt.NewClusterOf(t, strings.TrimSpace(string(stock)), "-c", admin.NodeConfig)
 	acrossMachines(t, c.Mesh)
-	stream, err := c.Operator().JetStream().Stream(t.Context(), wire.MailStream("bob"))
+	stream, err := c.Operator().Store.JetStream().Stream(t.Context(), wire.MailStream("bob"))
 	mt.Must(t, err)
 	mt.Equal(t, []int{stream.CachedInfo().Config.Replicas}, []int{3})
 }

@@ -20,7 +20,7 @@ func TestInvitationCoversKindsThatDoNotExistYet(t *testing.T) {
 	mt.Must(t, err)
 
 	// The release that brings the first such kind does this, with the keys. The invitations stay as they are.
-	js := m.Operator().JetStream()
+	js := m.Operator().Store.JetStream()
 	for name, subject := range map[string]string{wire.Directory: wire.Shared("*", "*", "*"), wire.FileStream("bob"): wire.Own("*", "*", "bob")} {
 		stream, err := js.Stream(t.Context(), name)
 		mt.Must(t, err)

@@ -14,6 +14,8 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -53,7 +55,7 @@ func (s *script) checkPlayed() {
 }
 
 func (s *script) route() mesh.Route {
-	responder := s.m.Operator().JetStream().Conn()
+	responder := s.m.Operator().Store.JetStream().Conn()
 	return mesh.Route{Dial: func() (net.Conn, error) {
 		conn, err := s.m.Broker().Dial()
 		return &scriptedConn{Conn: conn, script: s, responder: responder}, err
@@ -68,7 +70,7 @@ func (s *script) connect(agent string) *mesh.Conn {
 	conn, err := mesh.Connect(mesh.Options{Credential: cred, Route: s.route()})
 	mt.Must(s.m.T, err)
 	s.m.T.Cleanup(conn.Close)
-	mt.Must(s.m.T, conn.LoadCard(s.m.T.Context()))
+	mt.Must(s.m.T, conn.Directory.LoadCard(s.m.T.Context()))
 	return conn
 }
 
@@ -120,7 +122,7 @@ func TestWriteOutlastsARivalInFlight(t *testing.T) {
 	ann := s.connect("ann")
 	inFlight := scriptStep{wire.Entry(wire.AgentEntry, "ann"), `{"error":{"code":400,"err_code":10164,"description":"wrong last sequence"}}`}
 	s.play(inFlight, inFlight)
-	mt.Must(t, ann.UpdateCard(t.Context(), func(card *mesh.Card) { card.Activity = "written" }))
+	mt.Must(t, ann.Directory.UpdateCard(t.Context(), func(card *directory.Card) { card.Activity = "written" }))
 	s.checkPlayed()
 	mt.Contains(t, s.m.Run("roster", "--as", "bob"), "written")
 }
@@ -135,7 +137,7 @@ func TestDeposedLeaderCannotCallPostsAbsent(t *testing.T) {
 	mt.Must(t, err)
 	conn := s.connect("poster")
 	empty := func(channel string) bool {
-		empty, err := conn.Empty(t.Context(), mesh.Posts(channel, "*"), ref.Seq-1, ref.Seq)
+		empty, err := conn.Feeds.Empty(t.Context(), feed.Posts(channel, "*"), ref.Seq-1, ref.Seq)
 		mt.Must(t, err)
 		return empty
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -48,7 +49,7 @@ func TestGoldenInvitationWorksUntilRevoked(t *testing.T) {
 	guest, err := mesh.Connect(opts)
 	mt.Must(t, err)
 	defer guest.Close()
-	page, err := guest.Fetch(t.Context(), mesh.Posts("private-ops", "*"), 0, 10, 1000)
+	page, err := guest.Feeds.Fetch(t.Context(), feed.Posts("private-ops", "*"), 0, 10, 1000)
 	if err != nil || len(page.Records) != 1 || page.Records[0].Text != "sealed" {
 		t.Fatalf("got %+v, %v", page, err)
 	}
@@ -79,7 +80,7 @@ func TestNewSpaceHasTheGoldenStreams(t *testing.T) {
 	mt.Must(t, errors.Join(err, json.Unmarshal(text, &streams)))
 	m := mt.New(t)
 	m.Start("ann", "--role", "work").Call("artifact_put", client.Args{"text": "x"}, nil)
-	js := m.Operator().JetStream()
+	js := m.Operator().Store.JetStream()
 	for name, subjects := range streams {
 		stream, err := js.Stream(t.Context(), name)
 		mt.Must(t, err)

@@ -1,4 +1,4 @@
-package mesh
+package mesh_test
 
 import (
 	"bytes"
@@ -16,8 +16,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshmail/meshmail/mesh"
+
+	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // Users have these bytes on their disks, so no file in testdata/golden ever changes. Each was written
@@ -37,26 +44,26 @@ var (
 var goldenRecords = []wire.Record{
 	goldenEnvelope,
 	wire.Pointer(300),
-	logCopy{Seq: 2, Kind: message.Anycast, To: "work", Envelope: goldenEnvelope, Time: 1_700_000_000_000_000_000},
-	keyUse{ID: "1ns3aq0f1yrdh", Kind: message.DM, To: "bob"},
-	receiptNote{State: Read, IDs: []string{"1ns3aq0f1yrdh", "2ns3aq0f1yrdh"}},
-	Deadline{Role: "work", Request: 3, In: time.Minute},
-	word{Says: held, Tries: 2, Since: 1_700_000_000_000, Seen: true, Pause: time.Second},
-	overRuns{Spans: Spans{{After: 1, UpTo: 40}}, Seq: 40, Time: 1_700_000_000_000_000_000},
-	deadLetter{Request: 4, Envelope: goldenEnvelope},
-	Card{
-		Roles: []string{"work"}, Channels: map[string]Membership{"news": {Mode: "quiet", Joined: 5, After: 6, Heard: 7}},
+	feed.Copy{Seq: 2, Kind: message.Anycast, To: "work", Envelope: goldenEnvelope, Time: 1_700_000_000_000_000_000},
+	mesh.KeyUse{ID: "1ns3aq0f1yrdh", Kind: message.DM, To: "bob"},
+	mail.ReceiptRecord{State: mail.Read, IDs: []string{"1ns3aq0f1yrdh", "2ns3aq0f1yrdh"}},
+	task.Deadline{Role: "work", Request: 3, In: time.Minute},
+	task.ClaimRecord{Outcome: task.Held, Tries: 2, Since: 1_700_000_000_000, Seen: true, Pause: time.Second},
+	task.EndedRuns{Spans: feed.Spans{{After: 1, UpTo: 40}}, Seq: 40, Time: 1_700_000_000_000_000_000},
+	task.DeadLetter{Request: 4, Envelope: goldenEnvelope},
+	directory.Card{
+		Roles: []string{"work"}, Channels: map[string]directory.Membership{"news": {Mode: "quiet", Joined: 5, After: 6, Heard: 7}},
 		Attention: "focus", Status: "working", Activity: "reading",
-		Spent: &Spent{Day: "2027-01-04", Requests: 8, Tokens: 9, USD: 0.5, Unpriced: 1},
+		Spent: &directory.Spent{Day: "2027-01-04", Requests: 8, Tokens: 9, USD: 0.5, Unpriced: 1},
 	},
-	Position{
-		Tracks: map[string]*Track{MailTrack: {Done: Spans{{After: 0, UpTo: 10}, {After: 12, UpTo: 13}}, Shown: map[uint64]Mark{11: {Start: 100, End: 200, Times: 2}}}},
+	feed.Position{
+		Tracks: map[string]*feed.Track{feed.MailTrack: {Done: feed.Spans{{After: 0, UpTo: 10}, {After: 12, UpTo: 13}}, Shown: map[uint64]feed.Mark{11: {Start: 100, End: 200, Times: 2}}}},
 		Junk:   1, Notes: []string{"a notice"},
 	},
 	wire.Bytes("\x00\xffpiece"),
-	holdNote{Reader: "bob", Until: time.Hour, Ended: true},
-	PackedRecord{File: "f", Handle: "art_ann_x", Tool: "shell", Digests: [][32]byte{{1, 2, 3}}},
-	Pulse{Status: "idle", Unread: 2, Oldest: time.Second, Wakes: true, Machine: "m", Slowed: true},
+	mail.Hold{Reader: "bob", Until: time.Hour, Ended: true},
+	artifact.PackedRecord{File: "f", Handle: "art_ann_x", Tool: "shell", Digests: [][32]byte{{1, 2, 3}}},
+	directory.Pulse{Status: "idle", Unread: 2, Oldest: time.Second, Wakes: true, Machine: "m", Slowed: true},
 }
 
 func goldenPath(kind string, version int, extension string) string {
@@ -107,7 +114,7 @@ func checkFields(t *testing.T, v reflect.Value, mayAdd bool) {
 			switch {
 			case added && (inBody || !mayAdd):
 				t.Errorf(`%s.%s must be tagged msgpack:"-", and lie in a record`, v.Type(), f.Name)
-			case inBody && value.IsZero() && v.Type() != reflect.TypeFor[Span]():
+			case inBody && value.IsZero() && v.Type() != reflect.TypeFor[feed.Span]():
 				t.Errorf("%s.%s is not in the golden bytes: see wire.Record for how to add a field", v.Type(), f.Name)
 			case inBody:
 				checkFields(t, value, mayAdd && f.Type.Implements(reflect.TypeFor[wire.Record]()))

@@ -10,8 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+
 	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -34,7 +36,7 @@ func (m roleMesh) listed() []artifact.Entry {
 
 // survivors collects alice's artifacts as if a year had passed, and returns those that are left, with their needs.
 func (m roleMesh) survivors() (left []string) {
-	mt.Must(m.T, later(m.Mesh, 365*24*time.Hour, "alice").CollectFiles(m.T.Context()))
+	mt.Must(m.T, artifact.NewStore(later(m.Mesh, 365*24*time.Hour, "alice")).Tidy(m.T.Context()))
 	for _, e := range m.listed() {
 		left = append(left, fmt.Sprint(e.Name, ": ", e.NeededBy))
 	}
@@ -59,7 +61,7 @@ func TestADeadLetterKeepsItsArtifactsUntilItIsDiscarded(t *testing.T) {
 	mt.Equal(t, m.survivors(), []string{"log: a dead letter"})
 	id, err := o.Retry(t.Context(), "r", id)
 	mt.Must(t, err)
-	mt.Equal(t, []mesh.Need{m.listed()[0].NeededBy}, []mesh.Need{mesh.OpenRequest})
+	mt.Equal(t, []artifact.Need{m.listed()[0].NeededBy}, []artifact.Need{artifact.OpenRequest})
 	w.Bury()
 	mt.Equal(t, m.survivors(), []string{"log: a dead letter"})
 	mt.Must(t, o.Discard(t.Context(), "r", id))
@@ -126,9 +128,9 @@ func TestRemovingAnArtifact(t *testing.T) {
 		t.Fatalf("opening it gave %v", err)
 	}
 	m.Run("artifact", "remove", "--as", "alice", "--force", sent.ID)
-	used, err := m.alice.Conn.FilesUsed(t.Context(), false)
+	files, err := m.alice.Conn.Store.Info(t.Context(), wire.FileStream("alice"))
 	mt.Must(t, err)
-	mt.Equal(t, []int64{used}, []int64{0})
+	mt.Equal(t, []uint64{files.State.Bytes}, []uint64{0})
 }
 
 func TestAnArtifactWithNoLabelIsListedAndRemovedByItsStoredName(t *testing.T) {
@@ -136,13 +138,14 @@ func TestAnArtifactWithNoLabelIsListedAndRemovedByItsStoredName(t *testing.T) {
 	const size = 300_000
 	_, err := m.alice.Artifacts.Put(t.Context(), "old", strings.NewReader(strings.Repeat("x", size)))
 	mt.Must(t, err)
-	files, err := m.alice.Conn.Files(t.Context())
-	mt.Must(t, err)
-	files[0].Head.Label = nil
-	_, err = m.alice.Conn.PutHead(t.Context(), files[0].ID, files[0].Head)
+	stored, err := m.alice.Conn.Store.Last(t.Context(), wire.FileStream("alice"), wire.Piece("alice", "*", artifact.HeadPiece))
+	var head artifact.Piece
+	mt.Must(t, errors.Join(err, wire.Decode(stored.Data, &head)))
+	head.Label = nil
+	_, err = m.alice.Conn.Store.Put(t.Context(), stored.Subject, head)
 	mt.Must(t, err)
 	e := m.listed()[0]
-	mt.Equal(t, []any{e.ID, e.Size}, []any{files[0].ID, int64(size)})
+	mt.Equal(t, []any{e.ID, e.Size}, []any{wire.FromEnd(stored.Subject, 1), int64(size)})
 	m.Run("artifact", "remove", "--as", "alice", e.ID)
 	mt.Equal(t, m.listed(), nil)
 }
@@ -150,16 +153,16 @@ func TestAnArtifactWithNoLabelIsListedAndRemovedByItsStoredName(t *testing.T) {
 func TestAHoldEndsEvenIfItsReadersWordIsLost(t *testing.T) {
 	m := newRoleMesh(t, "--keep", "1s")
 	m.Run("dm", "--as", "alice", "w", "see", "--attach", m.attachment("read").ID)
-	position, revision, err := m.w.Conn.LoadPosition(t.Context(), "w")
+	position, revision, err := m.w.Conn.Feeds.LoadPosition(t.Context(), "w")
 	mt.Must(t, err)
-	box, err := m.w.Conn.Extent(t.Context(), mesh.Mailbox("w"))
+	box, err := m.w.Conn.Feeds.Extent(t.Context(), feed.Mailbox("w"))
 	mt.Must(t, err)
-	position.Track(mesh.MailTrack).Done.Add(0, box.Last)
-	_, err = m.w.Conn.SavePosition(t.Context(), position, revision)
+	position.Track(feed.MailTrack).Done.Add(0, box.Last)
+	_, err = m.w.Conn.Feeds.SavePosition(t.Context(), position, revision)
 	mt.Must(t, err)
 	m.Run("dm", "--as", "alice", "w", "see", "--attach", m.attachment("unread").ID)
 	mt.Eventually(t, "the read one is collected", func() bool {
-		mt.Must(t, m.alice.Conn.CollectFiles(t.Context()))
+		mt.Must(t, artifact.NewStore(m.alice.Conn).Tidy(t.Context()))
 		return len(m.listed()) < 2
 	})
 	mt.Equal(t, m.survivors(), []string{"unread: unread mail"})

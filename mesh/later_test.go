@@ -37,7 +37,7 @@ func later(m *mt.Mesh, by time.Duration, agent string, roles ...string) *mesh.Co
 	}}})
 	mt.Must(m.T, err)
 	m.T.Cleanup(c.Close)
-	_, err = c.Keep(m.T.Context())
+	_, err = c.Feeds.KeepTime(m.T.Context())
 	mt.Must(m.T, err)
 	return c
 }

@@ -14,7 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
@@ -61,7 +63,7 @@ func TestCase21RetryStoresNoSecondCopy(t *testing.T) {
 	}}})
 	mt.Must(t, err)
 	defer alice.Close()
-	sent, err := alice.Send(t.Context(), mesh.Draft{Kind: message.DM, To: "bob", Text: "once"})
+	sent, err := alice.Send(t.Context(), mail.Draft{Kind: message.DM, To: "bob", Text: "once"})
 	mt.Must(t, err)
 	if acks.Load() < 2 {
 		t.Fatal("the connection was never cut")
@@ -164,7 +166,7 @@ func TestSenderCannotForgeTheBrokersHeaders(t *testing.T) {
 
 func TestSpansAreASet(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var spans mesh.Spans
+		var spans feed.Spans
 		model := map[uint64]bool{}
 		place := rapid.Uint64Range(0, 40)
 		for range rapid.IntRange(0, 12).Draw(t, "adds") {

@@ -9,9 +9,12 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
+	"github.com/meshmail/meshmail/mesh/task"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -43,7 +46,7 @@ func (m roleMesh) alone(name string, roles ...string) *sidecar.Sidecar {
 // ask sends n requests from alice.
 func (m roleMesh) ask(n int, expires time.Duration, attached ...message.Attachment) (sent []message.Item) {
 	for range n {
-		s, err := m.alice.Conn.Send(m.T.Context(), mesh.Draft{Kind: message.Anycast, To: "r", Text: "job", Expires: expires, Attachments: attached})
+		s, err := m.alice.Conn.Send(m.T.Context(), mail.Draft{Kind: message.Anycast, To: "r", Text: "job", Expires: expires, Attachments: attached})
 		mt.Must(m.T, err)
 		sent = append(sent, message.Item{ID: s.ID, Kind: message.Anycast, From: "alice", Role: "r", Time: time.Now()})
 	}
@@ -52,34 +55,34 @@ func (m roleMesh) ask(n int, expires time.Duration, attached ...message.Attachme
 
 func (m roleMesh) cancel(sent []message.Item) {
 	for _, it := range sent {
-		_, err := m.alice.Conn.Cancel(m.T.Context(), it)
+		_, err := m.alice.Conn.Tasks.Cancel(m.T.Context(), it)
 		mt.Must(m.T, err)
 	}
 }
 
-func (m roleMesh) survey() mesh.Queue {
-	q, err := m.w.Conn.Survey(m.T.Context(), "r", func(mesh.Record) bool { return false })
+func (m roleMesh) survey() task.Queue {
+	q, err := m.w.Conn.Tasks.Survey(m.T.Context(), "r", func(feed.Record) bool { return false })
 	mt.Must(m.T, err)
 	return q
 }
 
-func (m roleMesh) count(f mesh.Feed) int {
-	n, err := m.Operator().Count(m.T.Context(), f, 0)
+func (m roleMesh) count(f feed.Feed) int {
+	n, err := m.Operator().Feeds.Count(m.T.Context(), f, 0)
 	mt.Must(m.T, err)
 	return n
 }
 
 func (m roleMesh) purge(stream string) {
-	s, err := m.Operator().JetStream().Stream(m.T.Context(), stream)
+	s, err := m.Operator().Store.JetStream().Stream(m.T.Context(), stream)
 	mt.Must(m.T, err)
 	mt.Must(m.T, s.Purge(m.T.Context()))
 }
 
 // received counts the messages that the broker sends a connection during do.
 func received(c *mesh.Conn, do func()) int {
-	before := c.JetStream().Conn().Stats().InMsgs
+	before := c.Store.JetStream().Conn().Stats().InMsgs
 	do()
-	return int(c.JetStream().Conn().Stats().InMsgs - before)
+	return int(c.Store.JetStream().Conn().Stats().InMsgs - before)
 }
 
 func TestNoSecondEndingOnceTheFirstHasAgedOut(t *testing.T) {
@@ -88,19 +91,19 @@ func TestNoSecondEndingOnceTheFirstHasAgedOut(t *testing.T) {
 			m := newRoleMesh(t, "--keep", keep.String())
 			sent := m.ask(2, 0)
 			m.cancel(sent)
-			deadlines, _, _, err := m.alice.Conn.Deadlines(t.Context(), nil, 0)
+			deadlines, _, _, err := m.alice.Conn.Tasks.Deadlines(t.Context(), nil, 0)
 			mt.Must(t, err)
 			m.purge(wire.Claims)
 			aged := message.MaxExpiry + keep + time.Minute
 			m.w = &sidecar.Sidecar{Agent: &meshtools.Agent{Conn: later(m.Mesh, aged, "w", "r")}}
 
-			if over, err := later(m.Mesh, aged, "alice").Expire(t.Context(), deadlines[0]); !over || err != nil {
+			if over, err := later(m.Mesh, aged, "alice").Tasks.Expire(t.Context(), deadlines[0]); !over || err != nil {
 				t.Fatalf("a running asker goes on watching: %v", err)
 			}
-			if _, err := m.w.Conn.Reply(t.Context(), sent[1], mesh.Draft{Text: "late"}); !errors.Is(err, message.Conflict) {
+			if _, err := m.w.Conn.Reply(t.Context(), sent[1], mail.Draft{Text: "late"}); !errors.Is(err, message.Conflict) {
 				t.Fatalf("a late answer gave %v", err)
 			}
-			mt.Equal(t, []int{len(m.survey().Offers), m.count(mesh.Requests("r")), m.count(mesh.Mailbox("alice"))}, []int{0, 0, 0})
+			mt.Equal(t, []int{len(m.survey().Offers), m.count(feed.Requests("r")), m.count(feed.Mailbox("alice"))}, []int{0, 0, 0})
 		})
 	}
 }
@@ -110,14 +113,14 @@ func TestAnAnswerThatWasNotRecordedStillEndsItsRequest(t *testing.T) {
 	sent := m.ask(1, 0)[0]
 	// What a holder leaves that dies straight after its mail is stored.
 	answer := wire.Envelope{From: "w", Text: "done", ReplyTo: sent.ID, Outcome: message.Done}
-	_, err := m.w.Conn.JetStream().Publish(t.Context(), wire.Answer("alice", "r", "1", "w"), wire.Encode(answer))
+	_, err := m.w.Conn.Store.JetStream().Publish(t.Context(), wire.Answer("alice", "r", "1", "w"), wire.Encode(answer))
 	mt.Must(t, err)
 	mt.Contains(t, m.Run("receipts", "--as", "alice", sent.ID), "replied")
-	_, err = m.alice.Conn.Cancel(t.Context(), sent)
+	_, err = m.alice.Conn.Tasks.Cancel(t.Context(), sent)
 	mt.Contains(t, fmt.Sprint(err), "was answered by w")
 	m.purge(wire.MailStream("alice"))
 	mt.Contains(t, m.Run("receipts", "--as", "alice", "--json", sent.ID), `"replied"`, `"by":"w"`)
-	mt.Equal(t, []int{len(m.survey().Offers), m.count(mesh.Requests("r"))}, []int{0, 0})
+	mt.Equal(t, []int{len(m.survey().Offers), m.count(feed.Requests("r"))}, []int{0, 0})
 }
 
 func TestCancellingAnOverdueRequestAgreesWithItsReceipt(t *testing.T) {
@@ -145,7 +148,7 @@ func TestAWaitEndsWithItsRequest(t *testing.T) {
 			cmd.Stdout, cmd.Stderr = &out, &out
 			mt.Must(t, cmd.Start())
 			mt.Eventually(t, "its deadline is stored", func() bool {
-				deadlines, _, _, _ := m.alice.Conn.Deadlines(t.Context(), nil, 0)
+				deadlines, _, _, _ := m.alice.Conn.Tasks.Deadlines(t.Context(), nil, 0)
 				return len(deadlines) == 1
 			})
 			c.end(m, m.survey().Offers[0].ID)
@@ -188,28 +191,28 @@ func TestAHolderPassesEndedRequestsOnce(t *testing.T) {
 	m.ask(ended/2, time.Nanosecond)
 	open := m.ask(1, 0)[0]
 	q := m.survey()
-	if left := m.count(mesh.Requests("r")); q.Offers[0].ID != open.ID || left < ended-32 || q.Recheck.IsZero() {
+	if left := m.count(feed.Requests("r")); q.Offers[0].ID != open.ID || left < ended-32 || q.Recheck.IsZero() {
 		t.Fatalf("the first survey left %d requests, and gave %+v", left, q)
 	}
 	if n := received(m.w.Conn, func() { q = m.survey() }); n > ended/2 || q.Offers[0].ID != open.ID {
 		t.Fatalf("the second survey took %d messages, and gave %+v", n, q)
 	}
 	mt.Eventually(t, "surveys clear them all away", func() bool { return m.survey().Recheck.IsZero() })
-	mt.Equal(t, []int{m.count(mesh.Requests("r")), m.count(mesh.Mailbox("alice"))}, []int{1, ended / 2})
+	mt.Equal(t, []int{m.count(feed.Requests("r")), m.count(feed.Mailbox("alice"))}, []int{1, ended / 2})
 }
 
 func TestRunsOfEndedRequestsDoNotApplyToAQueueThatStartedOver(t *testing.T) {
 	m := newRoleMesh(t)
 	m.ask(100, time.Nanosecond)
 	m.survey()
-	js := m.Operator().JetStream()
+	js := m.Operator().Store.JetStream()
 	queue, err := js.Stream(t.Context(), wire.RoleStream("r"))
 	mt.Must(t, err)
 	mt.Must(t, js.DeleteStream(t.Context(), wire.RoleStream("r")))
 	_, err = js.CreateStream(t.Context(), queue.CachedInfo().Config)
 	mt.Must(t, err)
 	m.ask(120, 0)
-	open, more, err := m.w.Conn.Queued(t.Context(), "r", 20)
+	open, more, err := m.w.Conn.Tasks.Queued(t.Context(), "r", 20)
 	mt.Must(t, err)
 	if len(open)+more < 100 { // the first survey ended a few
 		t.Fatalf("only %d are open", len(open)+more)
@@ -223,7 +226,7 @@ func TestOneShotReadsGetThroughOverdueRequestsAFewAtATime(t *testing.T) {
 	first := m.alone("alice")
 	mt.Must(t, first.Inbox.Open(t.Context()))
 	mt.Must(t, first.Inbox.Close(t.Context(), false))
-	if n := m.count(mesh.Mailbox("alice")); n == 0 || n == overdue {
+	if n := m.count(feed.Mailbox("alice")); n == 0 || n == overdue {
 		t.Fatalf("a start expired %d", n)
 	}
 	told := 0
@@ -250,7 +253,7 @@ func TestEndedRequestsBehindAnOpenOneAreReadOnce(t *testing.T) {
 		m.Run("inbox", "--as", "alice")
 		cheap(m, "a start", open)
 		cheap(m, "cancelling", func(s *sidecar.Sidecar) {
-			ids, _, err := s.Conn.CancelAll(t.Context(), "r")
+			ids, _, err := s.Conn.Tasks.CancelAll(t.Context(), "r")
 			mt.Must(t, err)
 			mt.Equal(t, ids, message.IDs(old))
 		})

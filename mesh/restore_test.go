@@ -14,9 +14,9 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats-server/v2/server/archive"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -31,7 +31,7 @@ func TestBackupFailsRatherThanLeaveAStreamOut(t *testing.T) {
 	} {
 		mt.Must(t, op.Provision(t.Context(), "bob", []string{"r"}, admin.Limits{}))
 		mt.Must(t, op.ProvisionFiles(t.Context(), "bob"))
-		mt.Must(t, op.JetStream().DeleteStream(t.Context(), stream))
+		mt.Must(t, op.Store.JetStream().DeleteStream(t.Context(), stream))
 		_, err := op.Backup(t.Context(), io.Discard)
 		mt.Contains(t, fmt.Sprint(err), "does not have stream "+stream)
 	}
@@ -43,15 +43,15 @@ func TestRestoredRequestThatTheLogLacksCanEnd(t *testing.T) {
 	m.Run("status", "--as", "bob", "--role", "r", "--role", "brief")
 	m.Run("status", "--as", "alice")
 	op := m.Operator()
-	ask := func(d mesh.Draft) string {
+	ask := func(d mail.Draft) string {
 		sent, err := op.As("alice").Send(t.Context(), d)
 		mt.Must(t, err)
 		return sent.ID
 	}
-	open := ask(mesh.Draft{Kind: message.Anycast, To: "r", Text: "x"})
-	overdue := ask(mesh.Draft{Kind: message.Anycast, To: "brief", Text: "x", Expires: 1})
+	open := ask(mail.Draft{Kind: message.Anycast, To: "r", Text: "x"})
+	overdue := ask(mail.Draft{Kind: message.Anycast, To: "brief", Text: "x", Expires: 1})
 	// An empty log is what a backup holds if it took the log just before these were sent.
-	log, err := op.JetStream().Stream(t.Context(), wire.LogStream("alice"))
+	log, err := op.Store.JetStream().Stream(t.Context(), wire.LogStream("alice"))
 	mt.Must(t, err)
 	mt.Must(t, log.Purge(t.Context()))
 	m.Run("backup", path)
@@ -123,7 +123,7 @@ func TestBadBackupIsRefusedInLittleMemory(t *testing.T) {
 
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := admin.OpenBackup(path)
+		_, err := admin.OpenBackup(path, true)
 		runtime.ReadMemStats(&after)
 		mt.Contains(t, fmt.Sprint(err), says)
 		if mib := (after.TotalAlloc - before.TotalAlloc) >> 20; mib > 64 {

@@ -42,7 +42,7 @@ func staying(m *mt.Mesh, args ...string) (cmd *exec.Cmd, endsRevoked func()) {
 
 func awaitOnline(m *mt.Mesh, name string) {
 	op := m.Operator()
-	mt.Eventually(m.T, name+" is online", func() bool { return errors.Is(op.As(name).CheckName(m.T.Context()), message.Conflict) })
+	mt.Eventually(m.T, name+" is online", func() bool { return errors.Is(op.As(name).Directory.CheckName(m.T.Context()), message.Conflict) })
 }
 
 func TestRevokedProcessEndsAndFreesItsName(t *testing.T) {

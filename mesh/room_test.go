@@ -10,9 +10,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -35,7 +36,7 @@ func limitedMesh(t *testing.T) *mt.Mesh {
 }
 
 func streamInfo(t *testing.T, op *admin.Operator, name string) *jetstream.StreamInfo {
-	stream, err := op.JetStream().Stream(t.Context(), name)
+	stream, err := op.Store.JetStream().Stream(t.Context(), name)
 	mt.Must(t, err)
 	return stream.CachedInfo()
 }
@@ -102,15 +103,15 @@ func TestSpaceWithoutCapsGetsThemAndLosesNothing(t *testing.T) {
 	m.Run("dm", "bob", "read", "--as", "bob")
 	m.Run("inbox", "--ack", "--as", "bob")
 	op := m.Operator()
-	streams, err := op.Streams(t.Context())
+	streams, err := op.Store.Streams(t.Context(), "")
 	mt.Must(t, err)
 	for _, s := range streams {
 		s.Config.MaxBytes, s.Config.Metadata = -1, map[string]string{wire.FormatKey: "1"}
-		_, err := op.JetStream().UpdateStream(t.Context(), s.Config)
+		_, err := op.Store.JetStream().UpdateStream(t.Context(), s.Config)
 		mt.Must(t, err)
 	}
 	for range 24 { // 6 MB
-		_, err := op.As("alice").Send(t.Context(), mesh.Draft{Kind: message.DM, To: "bob", Text: largeText})
+		_, err := op.As("alice").Send(t.Context(), mail.Draft{Kind: message.DM, To: "bob", Text: largeText})
 		mt.Must(t, err)
 	}
 	m.Start("bob")
@@ -120,7 +121,7 @@ func TestSpaceWithoutCapsGetsThemAndLosesNothing(t *testing.T) {
 			t.Errorf("%s has the cap %d, and holds %d bytes", name, s.Config.MaxBytes, s.State.Bytes)
 		}
 	}
-	unread, err := op.Count(t.Context(), mesh.Mailbox("bob"), 1)
+	unread, err := op.Feeds.Count(t.Context(), feed.Mailbox("bob"), 1)
 	mt.Must(t, err)
 	mt.Equal(t, []int{unread}, []int{24})
 }
@@ -149,7 +150,7 @@ func TestTrimReachesBehindUnreadMail(t *testing.T) {
 	t.Parallel()
 	op := mt.New(t).Operator()
 	mt.Must(t, op.Provision(t.Context(), "bob", nil, admin.Limits{Mailbox: 4000}))
-	js := op.JetStream()
+	js := op.Store.JetStream()
 	// The first two stay unread: one in the subject of later mail, and one that a subject with a wildcard matches.
 	subjects := []string{wire.Mail("bob", "ann"), wire.Answer("bob", "r", "1", "eve"), wire.Answer("bob", "r", "*", "eve"), wire.Mail("bob", "ann")}
 	for len(subjects) < 1800 {
@@ -159,9 +160,9 @@ func TestTrimReachesBehindUnreadMail(t *testing.T) {
 		_, err := js.Publish(t.Context(), subject, []byte("x"))
 		mt.Must(t, err)
 	}
-	_, err := op.As("bob").Trim(t.Context(), mesh.Spans{{After: 2, UpTo: 1800}})
+	_, err := op.As("bob").Mail.Trim(t.Context(), feed.Spans{{After: 2, UpTo: 1800}})
 	mt.Must(t, err)
-	left, err := op.Tally(t.Context(), mesh.Mailbox("bob"))
+	left, err := op.Feeds.CountBySubject(t.Context(), feed.Mailbox("bob"))
 	mt.Must(t, err)
 	mt.Equal(t, []uint64{left[subjects[0]], left[subjects[1]], left[subjects[2]], left[subjects[4]]}, []uint64{1, 1, 0, 500})
 	mt.Equal(t, []uint64{streamInfo(t, op, wire.MailStream("bob")).State.FirstSeq}, []uint64{1})
@@ -174,7 +175,7 @@ func TestFullArtifactStoreIsNotBlamedOnTheRecipient(t *testing.T) {
 	file := alice.Send("artifact_put", client.Args{"text": "attached"})
 	files := streamInfo(t, op, wire.FileStream("alice"))
 	files.Config.MaxBytes = int64(files.State.Bytes)
-	_, err := op.JetStream().UpdateStream(t.Context(), files.Config)
+	_, err := op.Store.JetStream().UpdateStream(t.Context(), files.Config)
 	mt.Must(t, err)
 	alice.Refused("mesh_dm", client.Args{"to": "alice", "text": "x", "attachments": []string{file}}, message.Full, "artifacts cannot be kept", "MiB")
 }

@@ -68,7 +68,7 @@ func TestLargeLogIsPassedByReference(t *testing.T) {
 	}
 
 	carol.Refused("artifact_retrieve", client.Args{"id": "art_alice_" + strings.Repeat("a", 40)}, message.NotFound)
-	stream, err := m.Operator().JetStream().Stream(t.Context(), "FILES_alice")
+	stream, err := m.Operator().Store.JetStream().Stream(t.Context(), "FILES_alice")
 	mt.Must(t, err)
 	piece, err := stream.GetMsg(t.Context(), 5)
 	if mt.Must(t, err); len(piece.Data) < 1000 || bytes.Contains(piece.Data, []byte("incident")) || strings.Contains(piece.Subject, id[10:20]) {
@@ -79,7 +79,7 @@ func TestLargeLogIsPassedByReference(t *testing.T) {
 func TestKilledPutIsCollected(t *testing.T) {
 	m, alice, _ := pair(t)
 	kept := putText(alice, "kept")
-	stream, err := m.Operator().JetStream().Stream(t.Context(), "FILES_alice")
+	stream, err := m.Operator().Store.JetStream().Stream(t.Context(), "FILES_alice")
 	mt.Must(t, err)
 	pieces := func(n uint64) func() bool {
 		return func() bool { info, err := stream.Info(t.Context()); return err == nil && info.State.Msgs == n }

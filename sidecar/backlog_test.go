@@ -48,7 +48,7 @@ func TestMailIsReadWhileARoleAndTheChannelsAreGone(t *testing.T) {
 	bob.Process.Stop()
 	sent := []string{alice.DM("bob", "mail"), alice.Ask("sound", "job")}
 	for _, stream := range []string{"ROLE_gone", "POSTS"} {
-		mt.Must(t, m.Operator().JetStream().DeleteStream(t.Context(), stream))
+		mt.Must(t, m.Operator().Store.JetStream().DeleteStream(t.Context(), stream))
 	}
 	answer := m.Start("bob", "--role", "sound", "--role", "gone").Read(protocol.Read{Peek: true})
 	mt.Equal(t, message.IDs(answer.Shown), sent)
@@ -87,7 +87,7 @@ func TestNewMessagesAreShownAfterAStreamWentBackwards(t *testing.T) {
 			if bob.Drain(); !running {
 				bob.Process.Stop()
 			}
-			js := m.Operator().JetStream()
+			js := m.Operator().Store.JetStream()
 			for _, name := range []string{"MAIL_bob", "POSTS"} {
 				stream, err := js.Stream(t.Context(), name)
 				mt.Must(t, err)

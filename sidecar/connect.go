@@ -84,7 +84,7 @@ func connectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
 		return nil, err
 	}
 	// A new invitation may allow less than the last.
-	if err := conn.Narrow(ctx); err != nil {
+	if err := conn.Directory.DropUnallowed(ctx); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -107,14 +107,14 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 	opts := mesh.Options{Credential: cred, Route: route, Log: cfg.Log}
 	opts.MakeRoom = func(ctx context.Context, agent string) (made bool, err error) {
 		err = asOperator(ctx, func(op *admin.Operator) error {
-			made, err = op.MakeRoom(ctx, agent)
+			made, err = op.Mail.MakeRoom(ctx, agent)
 			return err
 		})
 		return made, err
 	}
 	opts.UnreadHolds = func(ctx context.Context, agent string) (holds map[string]bool, err error) {
 		err = asOperator(ctx, func(op *admin.Operator) error {
-			holds, err = op.UnreadHolds(ctx, agent)
+			holds, err = op.Mail.UnreadHolds(ctx, agent)
 			return err
 		})
 		return holds, err
@@ -150,7 +150,7 @@ func enter(ctx context.Context, opts mesh.Options) (*mesh.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := conn.LoadCard(ctx); err != nil {
+	if err := conn.Directory.LoadCard(ctx); err != nil {
 		conn.Close()
 		return nil, err
 	}

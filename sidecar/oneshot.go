@@ -7,8 +7,8 @@ import (
 	"net"
 	"slices"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 )
@@ -46,7 +46,7 @@ func enterVisit(ctx context.Context, cfg Config, reads bool) (*client.Client, fu
 			return nil, nil, err
 		}
 		if reads && s.shared {
-			err = s.Conn.CheckName(ctx)
+			err = s.Conn.Directory.CheckName(ctx)
 		}
 		if err := cmp.Or(err, s.addRoles(ctx)); err != nil {
 			s.Close()
@@ -77,10 +77,10 @@ func (h Holder) suits(ctx context.Context, cfg Config) error {
 }
 
 func (s *Sidecar) addRoles(ctx context.Context) error {
-	if len(without(s.cfg.Roles, s.Conn.Card().Roles)) == 0 {
+	if len(without(s.cfg.Roles, s.Conn.Directory.Card().Roles)) == 0 {
 		return nil
 	}
-	return s.Conn.UpdateCard(ctx, func(card *mesh.Card) {
+	return s.Conn.Directory.UpdateCard(ctx, func(card *directory.Card) {
 		card.Roles = union(card.Roles, s.cfg.Roles)
 	})
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"os"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/history"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -21,11 +21,11 @@ func ForgetIfUnused(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer op.Close()
-	if loss, err := op.Loss(ctx, cfg.Agent); err != nil || loss != (admin.Loss{}) {
+	if loss, err := op.Loss(ctx, cfg.Agent); err != nil || !loss.None() {
 		return err
 	}
 	agent, sent := op.As(cfg.Agent), false
-	err = agent.History(ctx, mesh.Search{}, func(item message.Item) bool {
+	err = agent.History.Search(ctx, history.Search{}, func(item message.Item) bool {
 		sent = item.From == cfg.Agent
 		return !sent
 	})

@@ -176,7 +176,7 @@ func TestCase07WaitingMailCausesNoTraffic(t *testing.T) {
 	bob.Read(protocol.Read{Peek: true})
 	alice.Call("mesh_receipts", nil, nil) // returns once her copies, which lag her sends, are stored
 
-	nc := m.Operator().JetStream().Conn()
+	nc := m.Operator().Store.JetStream().Conn()
 	traffic, err := nc.SubscribeSync(">")
 	mt.Must(t, err)
 	if msg, err := traffic.NextMsg(7 * time.Second); err == nil { // longer than any timer of delivery

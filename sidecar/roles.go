@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/meshmail/meshmail/mesh/admin"
 )
@@ -19,11 +18,11 @@ func rolesFile(cfg Config) string {
 
 // recordedRoles returns the agent's record of roles. known is false if the agent was never set up.
 func recordedRoles(cfg Config) (roles []string, known bool, err error) {
-	text, err := admin.ReadSmallFile(rolesFile(cfg), admin.MaxSmallFile)
+	roles, err = admin.AddToList(rolesFile(cfg), 0)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, false, nil
 	}
-	return union(strings.Fields(string(text))), true, err
+	return union(roles), true, err
 }
 
 func union(lists ...[]string) []string {
@@ -35,15 +34,8 @@ func provision(ctx context.Context, op *admin.Operator, cfg Config, had []string
 	if err := op.Provision(ctx, cfg.Agent, union(had, cfg.Roles), cfg.Limits); err != nil {
 		return err
 	}
-	// Appended, since another process may be adding roles of its own.
-	file, err := os.OpenFile(rolesFile(cfg), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	if added := without(cfg.Roles, had); len(added) > 0 {
-		_, err = file.WriteString(strings.Join(added, "\n") + "\n")
-	}
-	return errors.Join(err, file.Close())
+	_, err := admin.AddToList(rolesFile(cfg), 0, append(without(cfg.Roles, had), "")...) // the empty word makes the file
+	return err
 }
 
 func without(names, left []string) []string {
@@ -54,7 +46,7 @@ func without(names, left []string) []string {
 func (s *Sidecar) HoldRoles(ctx context.Context, roles []string) error {
 	s.changingRoles.Lock()
 	defer s.changingRoles.Unlock()
-	if len(without(roles, s.Conn.Roles())) > 0 {
+	if len(without(roles, s.Conn.Store.Roles())) > 0 {
 		if err := s.allowRoles(ctx, roles); err != nil {
 			return err
 		}
@@ -68,7 +60,7 @@ func (s *Sidecar) HoldRoles(ctx context.Context, roles []string) error {
 
 // allowRoles widens the agent's credential, which only the home's keys can do.
 func (s *Sidecar) allowRoles(ctx context.Context, roles []string) error {
-	cfg, had := s.cfg, s.Conn.Roles()
+	cfg, had := s.cfg, s.Conn.Store.Roles()
 	if cfg.Roles, cfg.Limits = roles, (admin.Limits{}); cfg.Invitation != nil {
 		_, err := cfg.Invitation.Credential(cfg.Agent, roles)
 		return err
@@ -84,5 +76,5 @@ func (s *Sidecar) allowRoles(ctx context.Context, roles []string) error {
 	if err != nil {
 		return err
 	}
-	return s.Conn.Reissue(ctx, cred)
+	return s.Conn.Store.Reissue(ctx, cred)
 }

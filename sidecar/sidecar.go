@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/internal/rpc"
@@ -164,7 +164,7 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	if s.SetRoles = cfg.SetRoles; s.SetRoles == nil {
 		s.SetRoles = s.HoldRoles
 	}
-	s.Host = func() mesh.Pulse {
+	s.Host = func() directory.Pulse {
 		pulse := s.Waking.Pulse()
 		pulse.Place = placeOf(dir)
 		return pulse
@@ -175,7 +175,7 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 
 // stay does what sets a running sidecar apart from a visit.
 func (s *Sidecar) stay(ctx context.Context) (err error) {
-	if err := s.Conn.TakeName(ctx, s.cfg.Roles, s.shared, s.Pulse); err != nil {
+	if err := s.Conn.Directory.TakeName(ctx, s.cfg.Roles, s.shared, s.Pulse); err != nil {
 		return err
 	}
 	for _, channel := range s.cfg.Join {
@@ -193,7 +193,7 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 	s.serving.Go(s.accept)
 	s.serving.Go(s.beat)
 	if s.cfg.OnRevoked != nil {
-		s.Conn.OnRevoked(s.cfg.OnRevoked)
+		s.Conn.Store.OnRevoked(s.cfg.OnRevoked)
 	}
 	s.cfg.Log.Debug("serving", "socket", s.Socket(), "roles", s.cfg.Roles)
 	return nil
@@ -236,7 +236,7 @@ func (s *Sidecar) beat() {
 
 // seen rewrites the agent's card, whose time is the roster's "last seen".
 func (s *Sidecar) seen(ctx context.Context) {
-	if err := s.Conn.UpdateCard(ctx, func(card *mesh.Card) {
+	if err := s.Conn.Directory.UpdateCard(ctx, func(card *directory.Card) {
 		if s.listener != nil { // a one-shot command can come from anywhere
 			card.Place = placeOf(s.Dir)
 		}
@@ -259,7 +259,7 @@ func (s *Sidecar) Close() {
 	if err := s.Inbox.Close(ctx, stayed); err != nil {
 		s.cfg.Log.Debug("the last read position was not stored", "err", err)
 	}
-	if stayed || time.Since(s.Conn.Card().Written) > time.Minute {
+	if stayed || time.Since(s.Conn.Directory.Card().Written) > time.Minute {
 		s.seen(ctx)
 	}
 	s.Conn.Close()

@@ -62,7 +62,7 @@ func (r *rig) sidecar(name string, flags ...string) *client.Process {
 func (r *rig) jetStream() jetstream.JetStream {
 	op := must(sidecar.Operate(r.ctx, sidecar.Config{Home: r.home, Space: space, Program: r.binary}))
 	r.later(op.Close)
-	return op.JetStream()
+	return op.Store.JetStream()
 }
 
 // fill sends n messages, many at a time.

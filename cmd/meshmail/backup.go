@@ -17,7 +17,7 @@ func backupCommand(s *settings) *cobra.Command {
 		Use: "backup FILE", Short: "Write this space to a file, with unread mail and read positions", Args: takes(1, 1),
 		Example: "  meshmail backup team.zip", ValidArgsFunction: anyFile,
 		RunE: s.action(func(cmd *cobra.Command, args []string) error {
-			if old, err := admin.OpenBackup(args[0]); err == nil {
+			if old, err := admin.OpenBackup(args[0], false); err == nil {
 				_ = old.Close()
 			} else if errors.Is(err, message.Invalid) {
 				return fmt.Errorf("%s exists and is not a backup, so it is not replaced", args[0])
@@ -40,7 +40,7 @@ func restoreCommand(s *settings) *cobra.Command {
 		Use: "restore FILE", Short: "Fill this space, in which nothing was sent yet, from a backup", Args: takes(1, 1),
 		Example: "  meshmail restore team.zip --space team", ValidArgsFunction: anyFile,
 		RunE: s.action(func(cmd *cobra.Command, args []string) error {
-			backup, err := admin.OpenBackup(args[0])
+			backup, err := admin.OpenBackup(args[0], true)
 			if err != nil {
 				return err
 			}

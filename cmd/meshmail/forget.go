@@ -31,7 +31,7 @@ func forgetCommand(s *settings) *cobra.Command {
 		}
 		return s.operate(cmd, func(op *admin.Operator) error {
 			loss, err := op.Loss(cmd.Context(), name)
-			if err == nil && loss != (admin.Loss{}) && !*yes {
+			if err == nil && !loss.None() && !*yes {
 				err = agree(cmd, describeLoss(name, loss), "Forget")
 			}
 			if err == nil {

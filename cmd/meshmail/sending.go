@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/protocol"
@@ -86,7 +86,7 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 	// Only the first read can be cut short: the later ones fetch the rest of a reply that has come.
 	for reading := waiting; ; reading = ctx {
 		answer, err := c.Read(reading, read)
-		if ended, ok := errors.AsType[*mesh.EndedError](context.Cause(reading)); ok && len(answer.Shown) == 0 {
+		if ended, ok := errors.AsType[*task.EndedError](context.Cause(reading)); ok && len(answer.Shown) == 0 {
 			return s.printEnding(cmd, ended, data)
 		} else if err != nil {
 			return err
@@ -107,7 +107,7 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 		switch {
 		case reply.Part != nil && reply.Part.End < reply.Part.Total:
 		case reply.Outcome != "" && reply.Outcome != message.Done:
-			return &mesh.EndedError{ID: read.ReplyTo, Outcome: reply.Outcome}
+			return &task.EndedError{ID: read.ReplyTo, Outcome: reply.Outcome}
 		default:
 			return nil
 		}
@@ -117,16 +117,16 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 // cutWait runs mesh.Conn.CutWait on a connection of its own, since the read may be in a running sidecar.
 func (s *settings) cutWait(ctx context.Context, role, id string, cut context.CancelCauseFunc) *time.Timer {
 	cfg := s.Config
-	return time.AfterFunc(mesh.CutWaitAfter, func() {
+	return time.AfterFunc(task.CutWaitAfter, func() {
 		if own, err := sidecar.Alone(ctx, cfg); err == nil { // or else the wait keeps its own limit
 			defer own.Close()
-			own.Conn.CutWait(ctx, role, id, cut)
+			own.Conn.Tasks.CutWait(ctx, role, id, cut)
 		}
 	})
 }
 
 // printEnding reports an ending that the wait's read did not get. Any mail is left to the reader that has it.
-func (s *settings) printEnding(cmd *cobra.Command, ended *mesh.EndedError, data map[string]any) (err error) {
+func (s *settings) printEnding(cmd *cobra.Command, ended *task.EndedError, data map[string]any) (err error) {
 	answer := message.Answer{Shown: []message.Item{}}
 	if ended.Mail.ID != "" {
 		answer = framing.Inbox(message.Selection{Ranks: [][]message.Item{{ended.Mail}}, Budget: message.MaxBudget, Now: time.Now()})

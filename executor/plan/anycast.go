@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/meshmail/meshmail/executor/worker"
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/inbox"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
 )
@@ -37,7 +37,7 @@ func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, err
 	}
 	s.say("%s: waiting for request %s to role %s", s.node.ID, id, role)
 	// Not a read, since another reader under this name may clear the reply first.
-	outcome, reply, err := s.car.Conn.AwaitEnding(ctx, role, id)
+	outcome, reply, err := s.car.Conn.Tasks.AwaitEnding(ctx, role, id)
 	if ctx.Err() != nil {
 		return tools.Result{}, cmp.Or(s.cancel(ctx, role, id), fmt.Errorf("interrupted, so request %s is cancelled", id))
 	} else if err != nil {
@@ -67,7 +67,7 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 				return "", err
 			}
 			// The key covers a crash between the send and its record.
-			sent, err := s.car.Conn.Send(ctx, mesh.Draft{Kind: message.Anycast, To: role, Text: text, Key: s.id + key, Depth: s.car.Depth})
+			sent, err := s.car.Conn.Send(ctx, mail.Draft{Kind: message.Anycast, To: role, Text: text, Key: s.id + key, Depth: s.car.Depth})
 			if s.car.Inbox.Asked(); err == nil {
 				_, err = s.keep(ctx, key, sent.ID, "")
 			}
@@ -76,7 +76,7 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 			}
 			return sent.ID, err
 		}
-		if outcome, reply, err := s.car.Conn.Ending(ctx, role, record.Name); err != nil || outcome == "" || outcome == message.Done && reply.ID != "" {
+		if outcome, reply, err := s.car.Conn.Tasks.Ending(ctx, role, record.Name); err != nil || outcome == "" || outcome == message.Done && reply.ID != "" {
 			return record.Name, err
 		}
 	}
@@ -99,7 +99,7 @@ func (s *step) withdraw(ctx context.Context) error {
 }
 
 func (s *step) cancel(ctx context.Context, role, id string) error {
-	_, err := s.car.Conn.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
+	_, err := s.car.Conn.Tasks.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
 	return err
 }
 

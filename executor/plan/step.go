@@ -61,7 +61,7 @@ func (s *step) ready(ctx context.Context) (err error) {
 		var args struct{ Role string }
 		_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
 		role, _ := message.ParseName("role", args.Role)
-		err = s.car.Conn.Require(ctx, message.Anycast, role)
+		err = s.car.Conn.Directory.Require(ctx, message.Anycast, role)
 	case Execute:
 		if !s.AllowExec {
 			err = message.Denied.Errorf("it runs a command, which takes --allow-exec")

@@ -12,8 +12,8 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/meshmail/meshmail/executor/cli"
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/directory"
 )
 
 // ledger is a worker's spending on one UTC day, kept on disk so that a restart does not reset it.
@@ -85,8 +85,8 @@ func (l *ledger) store() error {
 	return renameio.WriteFile(l.path, data, 0o600, renameio.WithTempDir(filepath.Dir(l.path)))
 }
 
-func (l *ledger) spent() *mesh.Spent {
+func (l *ledger) spent() *directory.Spent {
 	defer l.lock()()
 	t := l.today
-	return &mesh.Spent{Day: t.Day, Requests: t.Requests, Tokens: t.Tokens, USD: t.USD, Unpriced: t.Unpriced}
+	return &directory.Spent{Day: t.Day, Requests: t.Requests, Tokens: t.Tokens, USD: t.USD, Unpriced: t.Unpriced}
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/meshmail/meshmail/executor/cli"
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -59,7 +60,7 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 		w.pause(nil)
 		w.reply(ctx, it, result, err)
 	}
-	if err := w.car.Conn.UpdateCard(worker, func(card *mesh.Card) { card.Spent = w.ledger.spent() }); err != nil {
+	if err := w.car.Conn.Directory.UpdateCard(worker, func(card *directory.Card) { card.Spent = w.ledger.spent() }); err != nil {
 		w.Sidecar.Log.Debug("the day's spending was not shown", "err", err)
 	}
 }
@@ -67,7 +68,7 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 // task returns a request's whole text, with its attachments as framed data.
 func (w *worker) task(ctx context.Context, it message.Item) (string, error) {
 	if it.Part != nil {
-		whole, err := w.car.Conn.Lookup(ctx, it.ID)
+		whole, err := w.car.Conn.History.Lookup(ctx, it.ID)
 		if it = whole.Item; err != nil {
 			return "", err
 		}
@@ -91,7 +92,7 @@ func (w *worker) reply(ctx context.Context, it message.Item, result cli.Result, 
 		where += " on " + machine + " in " + w.Template.Dir
 	}
 	where = strings.ToValidUTF8(where[:min(len(where), message.MaxWhere)], "")
-	d := mesh.Draft{Text: strings.ToValidUTF8(result.Text, "\ufffd"), Cost: &message.Cost{Tokens: result.Tokens(), USD: result.CostUSD, Where: where}}
+	d := mail.Draft{Text: strings.ToValidUTF8(result.Text, "\ufffd"), Cost: &message.Cost{Tokens: result.Tokens(), USD: result.CostUSD, Where: where}}
 	if failure != nil {
 		d.Text, d.Outcome = framing.Clip(framing.Line(failure.Error()), message.MinBudget), message.Failed
 	}
@@ -111,7 +112,7 @@ func (w *worker) reply(ctx context.Context, it message.Item, result cli.Result, 
 	}
 }
 
-func (w *worker) attachIfLong(ctx context.Context, d *mesh.Draft) error {
+func (w *worker) attachIfLong(ctx context.Context, d *mail.Draft) error {
 	if len(d.Text) <= longAnswer {
 		return nil
 	}

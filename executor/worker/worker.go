@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/executor/cli"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/inbox"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
 )
@@ -134,7 +135,7 @@ func (w *worker) show(ctx context.Context, whyPaused string) {
 		status, activity = "paused", fmt.Sprintf("%.200s", whyPaused)
 		w.Sidecar.Log.Warn("paused", "why", whyPaused)
 	}
-	if err := w.car.Inbox.Update(ctx, func(card *mesh.Card) { card.Status, card.Activity = status, activity }); err != nil {
+	if err := w.car.Inbox.Update(ctx, func(card *directory.Card) { card.Status, card.Activity = status, activity }); err != nil {
 		w.Sidecar.Log.Warn("the roster was not updated", "err", err)
 	}
 }
@@ -152,7 +153,7 @@ func (w *worker) next(ctx context.Context) (message.Item, error) {
 		}
 		if it.Kind == message.DM && it.ReplyTo == "" {
 			text := "I am a worker and take only requests. Send this with anycast to role " + strings.Join(w.Sidecar.Roles, " or ") + "."
-			_, _ = w.car.Conn.Reply(ctx, it, mesh.Draft{Text: text, Key: it.MessageID()}) // a courtesy; the mail stays in history
+			_, _ = w.car.Conn.Reply(ctx, it, mail.Draft{Text: text, Key: it.MessageID()}) // a courtesy; the mail stays in history
 		}
 		if _, err := w.car.Inbox.Ack(ctx, []string{it.ID}); err != nil {
 			w.Sidecar.Log.Debug("mail was not cleared", "err", err)

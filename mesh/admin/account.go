@@ -29,7 +29,7 @@ func (k *Keys) updateAccount(ctx context.Context, space string, route mesh.Route
 		return err
 	}
 	defer unlock()
-	known, err := system.Request(ctx, "$SYS.REQ.ACCOUNT."+k.account(space).public+".CLAIMS.LOOKUP", nil)
+	known, err := system.Store.Request(ctx, "$SYS.REQ.ACCOUNT."+k.account(space).public+".CLAIMS.LOOKUP", nil)
 	if err != nil || len(known.Data) > 0 && revoke == nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (k *Keys) updateAccount(ctx context.Context, space string, route mesh.Route
 	if err != nil {
 		return err
 	}
-	answer, err := system.Request(ctx, "$SYS.REQ.CLAIMS.UPDATE", []byte(token))
+	answer, err := system.Store.Request(ctx, "$SYS.REQ.CLAIMS.UPDATE", []byte(token))
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/internal/store"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -28,23 +29,8 @@ func (o *Operator) seal() string {
 	return fmt.Sprintf("%x", sha256.Sum256(o.keys.channelKey(o.Space(), "")))
 }
 
-// Streams returns the space's streams. A handed account may have others, which are left out.
-func (o *Operator) Streams(ctx context.Context) (streams []*jetstream.StreamInfo, err error) {
-	err = o.Patiently(ctx, func(ctx context.Context) error {
-		list := o.JetStream().ListStreams(ctx)
-		streams = nil
-		for s := range list.Info() {
-			if ours(s) {
-				streams = append(streams, s)
-			}
-		}
-		return list.Err()
-	})
-	return streams, err
-}
-
 // sharedStreams are the streams that every space has.
-var sharedStreams = []string{wire.Positions, wire.Directory, wire.Claims, wire.Posts}
+var sharedStreams = wire.StreamNames("", "")
 
 // Backup writes all of the space to w, or fails. Agents may go on meanwhile.
 func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
@@ -53,16 +39,13 @@ func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
 	if err != nil {
 		return Contents{}, err
 	}
-	// What points at a message is taken before the message, and a request before its end and
-	// its answer. So a restored space may repeat something, and skips nothing. The last round takes the rest.
+	// Each round lists the streams anew, and takes those that were made during an earlier one too.
 	taken := map[string]bool{}
-	for _, kinds := range [][]string{
-		{wire.Positions, wire.Directory}, {wire.LogStream("")}, {wire.RoleStream("")}, {wire.Claims},
-		{wire.MailStream(""), wire.Posts}, {""},
-	} {
-		streams, err := o.Streams(ctx)
+	for round := range 1 + slices.MaxFunc(wire.Kinds, func(a, b wire.Kind) int { return a.BackupRound - b.BackupRound }).BackupRound {
+		streams, err := o.Store.Streams(ctx, "")
 		for _, s := range streams {
-			if name := s.Config.Name; err == nil && !taken[name] && isA(name, kinds...) {
+			name := s.Config.Name
+			if kind, _ := wire.KindOf(name); err == nil && !taken[name] && kind.BackupRound <= round {
 				taken[name], err = true, o.snapshot(ctx, name, archive, &m)
 			}
 		}
@@ -73,8 +56,8 @@ func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
 	if missing := slices.DeleteFunc(expected, func(name string) bool { return taken[name] }); len(missing) > 0 {
 		return Contents{}, lacks(missing[0])
 	}
-	channels, err := o.Channels(ctx)
-	if slices.ContainsFunc(channels, func(name string) bool { return strings.HasPrefix(name, mesh.PrivatePrefix) }) {
+	channels, err := o.Directory.ChannelNames(ctx)
+	if slices.ContainsFunc(channels, func(name string) bool { return strings.HasPrefix(name, directory.PrivatePrefix) }) {
 		m.Seal = o.seal()
 	}
 	file, createErr := archive.Create(manifestName)
@@ -86,14 +69,14 @@ func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {
 
 // expectedStreams returns the streams that the directory promises.
 func (o *Operator) expectedStreams(ctx context.Context) ([]string, error) {
-	streams, err := o.Streams(ctx)
+	streams, err := o.Store.Streams(ctx, "")
 	if len(streams) == 0 || err != nil {
 		return nil, cmp.Or(err, o.unused())
 	}
 	if !slices.ContainsFunc(streams, func(s *jetstream.StreamInfo) bool { return s.Config.Name == wire.Directory }) {
 		return nil, lacks(wire.Directory)
 	}
-	promised, err := o.PromisedStreams(ctx)
+	promised, err := o.Directory.PromisedStreams(ctx)
 	return append(promised, sharedStreams...), err
 }
 
@@ -107,7 +90,7 @@ func (o *Operator) unused() error {
 
 // snapshot adds one stream to a backup.
 func (o *Operator) snapshot(ctx context.Context, stream string, archive *zip.Writer, m *manifest) error {
-	nc := o.JetStream().Conn()
+	nc := o.Store.JetStream().Conn()
 	chunks, err := nc.SubscribeSync(nc.NewInbox())
 	if err != nil {
 		return err
@@ -173,8 +156,8 @@ func (o *Operator) transfer(ctx context.Context, subject string, data []byte, re
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	var answer *nats.Msg
-	for range mesh.Lagging(2 * time.Second) {
-		if answer, err = o.JetStream().Conn().RequestWithContext(ctx, subject, data); !errors.Is(err, nats.ErrNoResponders) {
+	for range store.Tries(4 * time.Second) {
+		if answer, err = o.Store.JetStream().Conn().RequestWithContext(ctx, subject, data); !errors.Is(err, nats.ErrNoResponders) {
 			break
 		}
 	}

@@ -30,7 +30,7 @@ func (o *Operator) capStreams(ctx context.Context) (wire.Capacity, error) {
 	if err != nil {
 		return capacity, err
 	}
-	streams, err := o.Streams(ctx)
+	streams, err := o.Store.Streams(ctx, "")
 	if err != nil {
 		return capacity, err
 	}
@@ -44,7 +44,7 @@ func (o *Operator) capStreams(ctx context.Context) (wire.Capacity, error) {
 			continue
 		}
 		if err := o.update(ctx, s.Config.Name, func(ctx context.Context, now *jetstream.StreamInfo) error {
-			return o.withCap(ctx, now.Config, capacity, capFor(now, capacity), o.JetStream().UpdateStream)
+			return o.withCap(ctx, now.Config, capacity, capFor(now, capacity), o.Store.JetStream().UpdateStream)
 		}); err != nil {
 			return capacity, err
 		}
@@ -52,14 +52,14 @@ func (o *Operator) capStreams(ctx context.Context) (wire.Capacity, error) {
 	// Recorded last, so that the next process takes up what an interrupted one left.
 	return capacity, o.update(ctx, wire.Posts, func(ctx context.Context, posts *jetstream.StreamInfo) error {
 		wire.SetCapacity(&posts.Config, capacity)
-		_, err := o.JetStream().UpdateStream(ctx, posts.Config)
+		_, err := o.Store.JetStream().UpdateStream(ctx, posts.Config)
 		return err
 	})
 }
 
 // update calls write with a stream as it is now.
 func (o *Operator) update(ctx context.Context, stream string, write func(context.Context, *jetstream.StreamInfo) error) error {
-	return o.Patiently(ctx, func(ctx context.Context) error {
+	return o.Store.Administer(ctx, func(ctx context.Context) error {
 		now, err := o.own(ctx, stream)
 		if err != nil {
 			return err
@@ -105,7 +105,7 @@ func (o *Operator) withCap(ctx context.Context, s jetstream.StreamConfig, capaci
 
 // reserved returns the sum of the caps in the space's account.
 func (o *Operator) reserved(ctx context.Context) (int64, error) {
-	account, err := o.JetStream().AccountInfo(ctx)
+	account, err := o.Store.JetStream().AccountInfo(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -125,8 +125,8 @@ const (
 
 // measure finds the space's capacity. It needs the keys' lock.
 func (o *Operator) measure(ctx context.Context) (c wire.Capacity, err error) {
-	c = wire.Capacity{Disk: ample, Measured: o.Now(), Server: o.JetStream().Conn().ConnectedServerId()}
-	err = o.Patiently(ctx, func(ctx context.Context) error {
+	c = wire.Capacity{Disk: ample, Measured: o.Now(), Server: o.Store.JetStream().Conn().ConnectedServerId()}
+	err = o.Store.Administer(ctx, func(ctx context.Context) error {
 		free, err := o.reservable(ctx)
 		if err != nil || free == ample {
 			return err
@@ -145,7 +145,7 @@ func (o *Operator) measure(ctx context.Context) (c wire.Capacity, err error) {
 // reservable returns, within a factor of two, the largest cap that the broker would grant.
 // A server does not tell an account its limit, so this asks for ever smaller ones.
 func (o *Operator) reservable(ctx context.Context) (int64, error) {
-	js := o.JetStream()
+	js := o.Store.JetStream()
 	probe := jetstream.StreamConfig{Name: probeStream, MaxBytes: ample}
 	o.Fit(&probe)
 	if !o.Clustered() {

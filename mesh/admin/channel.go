@@ -6,24 +6,25 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
 // UnreadPosts returns, for each member of a channel, how many of its posts that member has yet to read.
 func (o *Operator) UnreadPosts(ctx context.Context, channel string) (map[string]int, error) {
-	if used, err := o.InUse(ctx); !used || err != nil {
+	if used, err := o.Directory.InUse(ctx); !used || err != nil {
 		return nil, cmp.Or(err, o.unused())
 	}
-	if err := o.Require(ctx, message.Channel, channel); err != nil {
+	if err := o.Directory.Require(ctx, message.Channel, channel); err != nil {
 		return nil, err
 	}
-	cards, err := o.Cards(ctx, nil)
+	cards, err := o.Directory.Cards(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
-	posts, err := o.Extent(ctx, mesh.Posts(channel, "*"))
+	posts, err := o.Feeds.Extent(ctx, feed.Posts(channel, "*"))
 	if err != nil {
 		return nil, err
 	}
@@ -33,12 +34,12 @@ func (o *Operator) UnreadPosts(ctx context.Context, channel string) (map[string]
 		if !member {
 			continue
 		}
-		if unread[agent] = 0; m.Mode == mesh.Muted {
+		if unread[agent] = 0; m.Mode == directory.Muted {
 			continue
 		}
-		position, _, err := o.LoadPosition(ctx, agent)
+		position, _, err := o.Feeds.LoadPosition(ctx, agent)
 		if err == nil {
-			unread[agent], err = o.As(agent).CountPosts(ctx, channel, position.Track(m.Track(channel)).Done.Gaps(m.After, posts.Last))
+			unread[agent], err = o.As(agent).Feeds.CountPosts(ctx, channel, position.Track(m.Track(channel)).Done.Gaps(m.After, posts.Last))
 		}
 		if err != nil {
 			return nil, err
@@ -55,13 +56,13 @@ func (o *Operator) RemoveChannel(ctx context.Context, channel string) error {
 		return err
 	}
 	defer unlock()
-	cards, err := o.Cards(ctx, nil)
+	cards, err := o.Directory.Cards(ctx, nil)
 	if err != nil {
 		return err
 	}
 	for agent, card := range cards {
 		if _, member := card.Channels[channel]; member {
-			if err := o.As(agent).UpdateCard(ctx, func(card *mesh.Card) { delete(card.Channels, channel) }); err != nil {
+			if err := o.As(agent).Directory.UpdateCard(ctx, func(card *directory.Card) { delete(card.Channels, channel) }); err != nil {
 				return err
 			}
 		}
@@ -71,20 +72,20 @@ func (o *Operator) RemoveChannel(ctx context.Context, channel string) error {
 		return err
 	}
 	for _, subject := range []string{wire.Post(channel, "*"), wire.Mention("*", channel, "*")} {
-		if err := o.purge(ctx, wire.Posts, subject); err != nil {
+		if err := o.Store.Purge(ctx, wire.Posts, subject, 0); err != nil {
 			return err
 		}
 	}
 	if err := o.markRemoved(ctx, func(s jetstream.StreamState) uint64 { return s.FirstSeq }); err != nil {
 		return err
 	}
-	return o.purge(ctx, wire.Directory, wire.Entry(wire.ChannelEntry, channel))
+	return o.Store.Purge(ctx, wire.Directory, wire.Entry(wire.ChannelEntry, channel), 0)
 }
 
 func (o *Operator) markRemoved(ctx context.Context, next func(jetstream.StreamState) uint64) error {
 	return o.update(ctx, wire.Posts, func(ctx context.Context, posts *jetstream.StreamInfo) error {
 		wire.SetRemoved(&posts.Config, wire.FirstKept(posts), next(posts.State))
-		_, err := o.JetStream().UpdateStream(ctx, posts.Config)
+		_, err := o.Store.JetStream().UpdateStream(ctx, posts.Config)
 		return err
 	})
 }

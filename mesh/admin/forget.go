@@ -5,12 +5,16 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
+
+	"github.com/meshmail/meshmail/mesh/artifact"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // Loss is what forgetting an agent would destroy that someone may still want.
@@ -18,28 +22,34 @@ type Loss struct {
 	Unread int `json:"unread"`
 	// Attached counts its artifacts that others' unread mail, or open requests, carry.
 	Attached int `json:"attached"`
+	// read is the mail that it has read.
+	read feed.Spans
 }
+
+// None reports whether nothing would be lost.
+func (l Loss) None() bool { return l.Unread == 0 && l.Attached == 0 }
 
 // Loss fails unless the agent exists and is not running.
 func (o *Operator) Loss(ctx context.Context, agent string) (loss Loss, err error) {
-	if used, err := o.InUse(ctx); !used || err != nil {
+	if used, err := o.Directory.InUse(ctx); !used || err != nil {
 		return loss, cmp.Or(err, o.unused())
 	}
-	if err := o.Require(ctx, message.DM, agent); err != nil {
+	if err := o.Directory.Require(ctx, message.DM, agent); err != nil {
 		return loss, err
 	}
-	if err := o.As(agent).CheckName(ctx); errors.Is(err, message.Conflict) {
+	if err := o.As(agent).Directory.CheckName(ctx); errors.Is(err, message.Conflict) {
 		return loss, message.Conflict.Errorf("%s is running: stop it, or revoke it, first", agent)
 	} else if err != nil {
 		return loss, err
 	}
-	position, _, positionErr := o.LoadPosition(ctx, agent)
-	box, err := o.Extent(ctx, mesh.Mailbox(agent))
+	position, _, positionErr := o.Feeds.LoadPosition(ctx, agent)
+	box, err := o.Feeds.Extent(ctx, feed.Mailbox(agent))
 	if err = errors.Join(err, positionErr); err != nil {
 		return loss, err
 	}
-	loss.Unread = position.Track(mesh.MailTrack).Done.Gaps(box.First-1, box.Last).Len()
-	loss.Attached, err = o.As(agent).FilesHeld(ctx)
+	loss.read = position.Track(feed.MailTrack).Done
+	loss.Unread = loss.read.Gaps(box.First-1, box.Last).Len()
+	loss.Attached, err = artifact.NewStore(o.As(agent)).Needed(ctx)
 	return loss, err
 }
 
@@ -51,7 +61,8 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 		return err
 	}
 	defer unlock()
-	if now, err := o.Loss(ctx, agent); err != nil {
+	now, err := o.Loss(ctx, agent)
+	if err != nil {
 		return err
 	} else if now.Unread > agreed.Unread {
 		return message.Conflict.Errorf("more mail has just come for %s, so nothing was done", agent)
@@ -59,38 +70,33 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 	if err := o.cancelAll(ctx, agent); err != nil {
 		return err
 	}
-	js := o.JetStream()
-	for _, kind := range []string{wire.FilesEntry, wire.AgentEntry} {
-		if err := o.purge(ctx, wire.Directory, wire.Entry(kind, agent)); err != nil {
+	var streams []string
+	for _, kind := range slices.Backward(wire.Kinds) {
+		if kind.Entry == "" || kind.Entry == wire.RoleEntry {
+			continue
+		}
+		if err := o.Store.Purge(ctx, wire.Directory, wire.Entry(kind.Entry, agent), 0); err != nil {
 			return err
 		}
+		streams = append(streams, kind.Name+agent)
 	}
 	last, err := o.closeMailbox(ctx, agent)
 	if err != nil {
 		return err
 	}
-	position, _, err := o.LoadPosition(ctx, agent)
-	if err == nil {
-		err = o.As(agent).Abandon(ctx, position.Track(mesh.MailTrack).Done)
-	}
+	err = o.As(agent).Mail.Abandon(ctx, now.read)
 	// This stays behind for firstSeq, in the directory too because positions are not synced.
-	position = mesh.Position{}
-	position.Track(mesh.MailTrack).Done.Add(0, last+inFlight)
+	var position feed.Position
+	position.Track(feed.MailTrack).Done.Add(0, last+inFlight)
 	for _, subject := range []string{wire.Entry(wire.ForgottenEntry, agent), wire.Position(agent)} {
 		if err == nil {
-			_, err = js.Publish(ctx, subject, wire.Encode(position))
+			_, err = o.Store.Put(ctx, subject, position)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	for _, stream := range []string{wire.MailStream(agent), wire.LogStream(agent), wire.FileStream(agent)} {
-		if err == nil || errors.Is(err, jetstream.ErrStreamNotFound) {
-			err = js.DeleteStream(ctx, stream)
+	for _, stream := range slices.Backward(streams) {
+		if err == nil {
+			err = o.removeStream(ctx, stream)
 		}
-	}
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil
 	}
 	return err
 }
@@ -113,28 +119,28 @@ func (o *Operator) closeMailbox(ctx context.Context, agent string) (uint64, erro
 	}
 	subject := wire.Mail(agent, closedTo)
 	box.Config.Subjects = []string{subject}
-	if _, err := o.JetStream().UpdateStream(ctx, box.Config); err != nil {
+	if _, err := o.Store.JetStream().UpdateStream(ctx, box.Config); err != nil {
 		return 0, err
 	}
 	// The mailbox takes writes in order, so its refusal of this one comes after those that were queued.
-	_, err = o.JetStream().Publish(ctx, subject, nil, jetstream.WithExpectLastSequence(math.MaxInt64))
+	_, err = o.Store.JetStream().Publish(ctx, subject, nil, jetstream.WithExpectLastSequence(math.MaxInt64))
 	if _, refused := errors.AsType[*jetstream.APIError](err); !refused && err != nil {
 		return 0, err
 	}
-	extent, err := o.Extent(ctx, mesh.Mailbox(agent))
+	extent, err := o.Feeds.Extent(ctx, feed.Mailbox(agent))
 	return extent.Last, err
 }
 
 func (o *Operator) cancelAll(ctx context.Context, agent string) error {
-	roles, err := o.AllRoles(ctx)
-	var dead []mesh.Request
+	roles, err := o.Directory.RoleNames(ctx)
+	var dead []task.Request
 	for _, role := range roles {
-		_, _, cancelErr := o.As(agent).CancelAll(ctx, role)
-		err = errors.Join(err, cancelErr, o.DeadLetters(ctx, role, func(letter mesh.Request) { dead = append(dead, letter) }))
+		_, _, cancelErr := o.As(agent).Tasks.CancelAll(ctx, role)
+		err = errors.Join(err, cancelErr, o.Tasks.DeadLetters(ctx, role, func(letter task.Request) { dead = append(dead, letter) }))
 	}
 	for _, letter := range dead {
 		if letter.From == agent {
-			err = errors.Join(err, o.Discard(ctx, letter))
+			err = errors.Join(err, o.Tasks.Discard(ctx, letter))
 		}
 	}
 	return err

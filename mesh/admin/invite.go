@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -49,8 +50,8 @@ func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invita
 	}
 	inv := &Invitation{Format: wire.InvitationVersion, Route: k.Route(nil), Channels: map[string][]byte{}}
 	for _, channel := range g.Private {
-		if !strings.HasPrefix(channel, mesh.PrivatePrefix) {
-			return nil, message.Invalid.Errorf("a private channel's name starts with %s, as in %[1]s%s", mesh.PrivatePrefix, channel)
+		if !strings.HasPrefix(channel, directory.PrivatePrefix) {
+			return nil, message.Invalid.Errorf("a private channel's name starts with %s, as in %[1]s%s", directory.PrivatePrefix, channel)
 		}
 		inv.Channels[channel] = k.channelKey(space, channel)
 	}
@@ -78,24 +79,13 @@ func (o *Operator) Invite(ctx context.Context, names []string, g Grant) (*Invita
 	return inv, nil
 }
 
-// addToList appends to a list of words beside the mesh's secret, and returns all of it.
-func (k *Keys) addToList(name string, keys ...string) ([]string, error) {
-	path := filepath.Join(k.dir, name)
-	if len(keys) > 0 {
-		file, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY|os.O_SYNC, 0o600)
-		if err != nil {
-			return nil, err
-		}
-		_, err = file.WriteString("\n" + strings.Join(keys, "\n") + "\n") // the last line may lack its end
-		if err = errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
+// addToList is AddToList for a list beside the mesh's secret.
+func (k *Keys) addToList(name string, words ...string) ([]string, error) {
+	list, err := AddToList(filepath.Join(k.dir, name), os.O_SYNC, words...)
+	if errors.Is(err, fs.ErrNotExist) && len(words) == 0 {
+		return nil, nil
 	}
-	text, err := ReadSmallFile(path, maxListFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return strings.Fields(string(text)), err
+	return list, err
 }
 
 // Revoke withdraws every invitation of an agent, with pool also of any pool that it heads, and so cuts their connections. Their mail stays.

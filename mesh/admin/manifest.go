@@ -125,21 +125,21 @@ func isA(stream string, kinds ...string) bool {
 	return slices.ContainsFunc(kinds, func(kind string) bool { return strings.HasPrefix(stream, kind) })
 }
 
-// Backup is a backup file that has been checked from end to end.
+// Backup is an open backup file.
 type Backup struct {
 	file    *os.File
 	entries *zip.Reader
 	manifest
 }
 
-// OpenBackup checks a file that Operator.Backup wrote.
-func OpenBackup(path string) (*Backup, error) {
+// OpenBackup opens a file that Operator.Backup wrote. It checks the manifest, and with whole every message too.
+func OpenBackup(path string, whole bool) (*Backup, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	b := &Backup{file: file}
-	if err = b.check(); err == nil {
+	if err = b.check(whole); err == nil {
 		return b, nil
 	}
 	_ = file.Close()
@@ -155,7 +155,7 @@ func OpenBackup(path string) (*Backup, error) {
 // Close closes the file.
 func (b *Backup) Close() error { return b.file.Close() }
 
-func (b *Backup) check() error {
+func (b *Backup) check(whole bool) error {
 	stat, err := b.file.Stat()
 	if err != nil {
 		return err
@@ -167,7 +167,7 @@ func (b *Backup) check() error {
 	index.left = math.MaxInt64
 	if err := b.readManifest(); b.Format > wire.BackupVersion {
 		return wire.ErrNewer
-	} else if err != nil {
+	} else if err != nil || !whole {
 		return err
 	}
 	for i := range b.Streams {

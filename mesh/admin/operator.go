@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -61,22 +61,26 @@ func (o *Operator) Provision(ctx context.Context, agent string, roles []string, 
 	if err != nil {
 		return fmt.Errorf("setting up space %s: %w", o.Space(), err)
 	}
-	streams := wire.AgentStreams(agent, cmp.Or(limits.Mailbox, message.DefaultMailbox), keep)
+	streams := wire.Streams(wire.AgentEntry, agent, keep)
 	for _, role := range roles {
-		streams = append(streams, wire.RoleQueue(role))
+		streams = append(streams, wire.Streams(wire.RoleEntry, role, keep)...)
 	}
 	for _, want := range streams {
-		if err := o.ensureStream(ctx, want, capacity, limits.Mailbox != 0 && want.Name == wire.MailStream(agent)); err != nil {
+		resize := limits.Mailbox != 0 && want.Name == wire.MailStream(agent)
+		if resize {
+			wire.SetLimit(&want, limits.Mailbox)
+		}
+		if err := o.ensureStream(ctx, want, capacity, resize); err != nil {
 			return fmt.Errorf("setting up %s in space %s: %w", agent, o.Space(), err)
 		}
 	}
 	// Entered last: a name in the directory promises that its streams exist.
 	for _, role := range roles {
-		if _, err := o.Register(ctx, message.Anycast, role); err != nil {
+		if _, err := o.Directory.Register(ctx, message.Anycast, role); err != nil {
 			return err
 		}
 	}
-	_, err = o.Register(ctx, message.DM, agent)
+	_, err = o.Directory.Register(ctx, message.DM, agent)
 	return err
 }
 
@@ -103,7 +107,7 @@ func (o *Operator) provisionSpace(ctx context.Context, given time.Duration) (kee
 	} else if capacity.Disk == 0 {
 		capacity, err = o.capStreams(ctx)
 	}
-	for _, want := range wire.SpaceStreams(keep) {
+	for _, want := range wire.Streams("", "", keep) {
 		if want.Name == wire.Posts {
 			wire.SetCapacity(&want, capacity)
 		}
@@ -117,18 +121,20 @@ func (o *Operator) provisionSpace(ctx context.Context, given time.Duration) (kee
 // ProvisionFiles lets an agent store artifacts.
 func (o *Operator) ProvisionFiles(ctx context.Context, agent string) error {
 	posts, err := o.posts(ctx)
-	if err == nil {
-		err = o.ensureStream(ctx, wire.Files(agent), wire.CapacityOf(posts), false)
+	for _, want := range wire.Streams(wire.FilesEntry, agent, posts.MaxAge) {
+		if err == nil {
+			err = o.ensureStream(ctx, want, wire.CapacityOf(posts), false)
+		}
 	}
 	if err == nil {
-		_, err = o.Register(ctx, mesh.FileStore, agent)
+		_, err = o.Directory.Register(ctx, directory.FileStore, agent)
 	}
 	return err
 }
 
 // posts returns the configuration that holds the space's settings. It is zero in a new space.
 func (o *Operator) posts(ctx context.Context) (config jetstream.StreamConfig, err error) {
-	err = o.Patiently(ctx, func(ctx context.Context) error {
+	err = o.Store.Administer(ctx, func(ctx context.Context) error {
 		posts, err := o.own(ctx, wire.Posts)
 		if err == nil {
 			config = posts.Config
@@ -147,50 +153,25 @@ func (o *Operator) Fit(s *jetstream.StreamConfig) {
 	}
 }
 
-// Patiently repeats do while a cluster that has just started finds its peers and leaders.
-func (o *Operator) Patiently(ctx context.Context, do func(context.Context) error) (err error) {
-	if !o.Clustered() {
-		// Of two that connect to a new account together, one can get in before its JetStream is on and its streams are open.
-		for range mesh.Lagging(2 * time.Second) {
-			if err = do(ctx); !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) &&
-				!errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-				break
-			}
-		}
-		return err
-	}
-	for giveUp := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
-		try, cancel := context.WithTimeout(ctx, 3*time.Second)
-		err := do(try)
-		if cancel(); err == nil || errors.Is(err, message.Invalid) || ctx.Err() != nil {
-			return err
-		} else if time.Now().After(giveUp) {
-			return message.Unreachable.Errorf("the cluster has not answered for half a minute, so most of its nodes may be down: %w", err)
-		}
-	}
-}
-
 func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig, capacity wire.Capacity, resize bool) error {
 	o.Fit(&want)
-	return o.Patiently(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, capacity, resize) })
+	return o.Store.Administer(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, capacity, resize) })
 }
 
 // own returns a stream, or refuses one that a handed account has under the same name for its own ends.
 func (o *Operator) own(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
-	stream, err := o.JetStream().Stream(ctx, name)
+	stream, err := o.Store.JetStream().Stream(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	if !ours(stream.CachedInfo()) {
+	if stream.CachedInfo().Config.Metadata[wire.FormatKey] == "" {
 		return nil, message.Invalid.Errorf("the account has a stream %s that is not meshmail's, and meshmail needs that name: give it an account of its own", name)
 	}
 	return stream.CachedInfo(), nil
 }
 
-func ours(s *jetstream.StreamInfo) bool { return s.Config.Metadata[wire.FormatKey] != "" }
-
 func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConfig, capacity wire.Capacity, resize bool) error {
-	js := o.JetStream()
+	js := o.Store.JetStream()
 	have, err := o.own(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if want.FirstSeq, err = o.firstSeq(ctx, want.Name); err != nil {

@@ -14,7 +14,8 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -41,7 +42,7 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 		return Contents{}, err
 	}
 	var directory snapshot
-	skipped := map[string]mesh.Span{}
+	skipped := map[string]feed.Span{}
 	for _, s := range b.Streams {
 		name, skip := s.Config.Name, uint64(0)
 		if name == wire.Directory {
@@ -50,7 +51,7 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 		} else if wire.GivesIDs(name) {
 			skip = newSkip()
 		}
-		skipped[name] = mesh.Span{After: s.State.LastSeq, UpTo: s.State.LastSeq + skip}
+		skipped[name] = feed.Span{After: s.State.LastSeq, UpTo: s.State.LastSeq + skip}
 		if err := o.restore(ctx, b, s, skip); err != nil {
 			return Contents{}, fmt.Errorf("stream %s: %w", name, err)
 		}
@@ -73,26 +74,26 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 func newSkip() uint64 { return 1<<24 + rand.Uint64N(1<<26) }
 
 // reconcile makes positions and logs agree with the streams that were restored, and with what those skipped.
-func (o *Operator) reconcile(ctx context.Context, skipped map[string]mesh.Span) error {
-	positions, err := o.Positions(ctx)
+func (o *Operator) reconcile(ctx context.Context, skipped map[string]feed.Span) error {
+	positions, err := o.Feeds.Positions(ctx)
 	if err != nil {
 		return err
 	}
 	for stream := range skipped {
 		if agent, ok := strings.CutPrefix(stream, wire.MailStream("")); ok {
 			if _, has := positions[agent]; !has { // it has read nothing
-				positions[agent] = mesh.Position{}
+				positions[agent] = feed.Position{}
 			}
 		} else if role, ok := strings.CutPrefix(stream, wire.RoleStream("")); ok {
 			hasLog := func(agent string) bool { _, has := skipped[wire.LogStream(agent)]; return has }
-			if err := o.LogRequests(ctx, role, hasLog); err != nil {
+			if err := o.Tasks.LogRequests(ctx, role, hasLog); err != nil {
 				return err
 			}
 		}
 	}
 	for agent := range positions {
-		if err := o.markDone(ctx, agent, func(p *mesh.Position) {
-			mail := &p.Track(mesh.MailTrack).Done
+		if err := o.As(agent).Feeds.ChangePosition(ctx, func(p *feed.Position) {
+			mail := &p.Track(feed.MailTrack).Done
 			gap, exists := skipped[wire.MailStream(agent)]
 			if !exists { // it was forgotten, and its name may have been used again since
 				gap.UpTo = mail.Skip(0) + newSkip()
@@ -123,7 +124,7 @@ func (o *Operator) checkRoom(b *Backup) error {
 }
 
 func (o *Operator) checkUnused(ctx context.Context, b *Backup) error {
-	streams, err := o.Streams(ctx)
+	streams, err := o.Store.Streams(ctx, "")
 	if !slices.ContainsFunc(streams, func(s *jetstream.StreamInfo) bool { return s.Config.Name == wire.Directory }) {
 		return err // it is new, or a restore was killed
 	}
@@ -138,17 +139,17 @@ func (o *Operator) checkUnused(ctx context.Context, b *Backup) error {
 			return message.Conflict.Errorf("space %s has set up %s, which the backup lacks: restore before anyone is invited, or forget that agent first", o.Space(), name)
 		}
 	}
-	peers, err := o.Roster(ctx)
-	if i := slices.IndexFunc(peers, func(p mesh.Peer) bool { return p.Online }); i >= 0 {
+	peers, err := o.Directory.Roster(ctx)
+	if i := slices.IndexFunc(peers, func(p directory.Peer) bool { return p.Online }); i >= 0 {
 		return message.Conflict.Errorf("%s is running in space %s: stop it first", peers[i].Name, o.Space())
 	}
 	return err
 }
 
 func (o *Operator) empty(ctx context.Context) error {
-	streams, err := o.Streams(ctx)
+	streams, err := o.Store.Streams(ctx, "")
 	for _, s := range streams {
-		err = errors.Join(err, o.JetStream().DeleteStream(ctx, s.Config.Name))
+		err = errors.Join(err, o.Store.JetStream().DeleteStream(ctx, s.Config.Name))
 	}
 	return err
 }
@@ -169,8 +170,8 @@ func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot, skip uint
 		return err
 	}
 	// Until a second replica has it, a read could find it empty.
-	return o.Patiently(ctx, func(ctx context.Context) error {
-		stream, err := o.JetStream().Stream(ctx, s.Config.Name)
+	return o.Store.Administer(ctx, func(ctx context.Context) error {
+		stream, err := o.Store.JetStream().Stream(ctx, s.Config.Name)
 		if err != nil || !o.Clustered() {
 			return err
 		}
@@ -186,7 +187,7 @@ const errNameInUse jetstream.ErrorCode = 10130
 
 func (o *Operator) beginRestore(ctx context.Context, s snapshot) (*upload, error) {
 	name, to := s.Config.Name, &upload{ctx: ctx, o: o}
-	if err := o.Patiently(ctx, func(ctx context.Context) error {
+	if err := o.Store.Administer(ctx, func(ctx context.Context) error {
 		if _, err := o.own(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return cmp.Or(err, errors.New("it is still being removed"))
 		}
@@ -195,11 +196,11 @@ func (o *Operator) beginRestore(ctx context.Context, s snapshot) (*upload, error
 		return nil, err
 	}
 	request, _ := json.Marshal(s)
-	return to, o.Patiently(ctx, func(ctx context.Context) error {
+	return to, o.Store.Administer(ctx, func(ctx context.Context) error {
 		err := o.transfer(ctx, "$JS.API.STREAM.RESTORE."+name, request, to)
 		if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == errNameInUse {
 			// The name was free, so this is an earlier try whose answer came too late.
-			return errors.Join(err, o.JetStream().DeleteStream(ctx, name))
+			return errors.Join(err, o.Store.JetStream().DeleteStream(ctx, name))
 		}
 		return err
 	})

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -35,19 +35,19 @@ func (o *Operator) firstSeq(ctx context.Context, stream string) (uint64, error) 
 		return 0, err
 	}
 	if isMailbox {
-		err = o.markDone(ctx, agent, func(p *mesh.Position) { p.Track(mesh.MailTrack).Done.Add(0, last) })
+		err = o.As(agent).Feeds.ChangePosition(ctx, func(p *feed.Position) { p.Track(feed.MailTrack).Done.Add(0, last) })
 	}
 	return last + 1, err
 }
 
 // lastGiven returns the last sequence of a mailbox that is gone, or 0 if there was none.
 func (o *Operator) lastGiven(ctx context.Context, agent string) (uint64, error) {
-	position, _, err := o.LoadPosition(ctx, agent)
+	position, _, err := o.Feeds.LoadPosition(ctx, agent)
 	if err != nil {
 		return 0, err
 	}
-	left, err := o.Forgotten(ctx, agent)
-	return max(position.Track(mesh.MailTrack).Done.Skip(0), left.Track(mesh.MailTrack).Done.Skip(0)), err
+	left, err := o.Feeds.PositionLeftBehind(ctx, agent)
+	return max(position.Track(feed.MailTrack).Done.Skip(0), left.Track(feed.MailTrack).Done.Skip(0)), err
 }
 
 // unusedSeq returns a sequence after which no other stream with the same hash gives ids.
@@ -93,24 +93,13 @@ func (o *Operator) sameHash(ctx context.Context, stream string) (rivals []string
 			rivals = append(rivals, name)
 		}
 	}
-	names := o.JetStream().StreamNames(ctx)
+	names := o.Store.JetStream().StreamNames(ctx)
 	for name := range names.Name() {
 		consider(name)
 	}
-	agents, err := o.Positioned(ctx)
+	agents, err := o.Feeds.AgentsWithPositions(ctx)
 	for _, agent := range agents {
 		consider(wire.MailStream(agent))
 	}
 	return rivals, errors.Join(err, names.Err())
-}
-
-// markDone changes the position of an agent that is not running.
-func (o *Operator) markDone(ctx context.Context, agent string, change func(*mesh.Position)) error {
-	position, revision, err := o.LoadPosition(ctx, agent)
-	if err != nil {
-		return err
-	}
-	change(&position)
-	_, err = o.As(agent).SavePosition(ctx, position, revision)
-	return err
 }

@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"errors"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -73,4 +75,20 @@ func readText(path string, limit int64, opened func()) ([]byte, error) {
 
 func overLimit(path string, limit int64) error {
 	return message.Invalid.Errorf("%s is over the limit of %d MiB for such a file: is it the right one?", path, limit>>20)
+}
+
+// AddToList appends words, if there are any, to a file that it opens with more flags, and returns all of its words. Processes may do so at once.
+func AddToList(path string, flags int, words ...string) ([]string, error) {
+	if len(words) > 0 {
+		file, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY|flags, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		_, err = file.WriteString("\n" + strings.Join(words, "\n") + "\n") // the last line may lack its end
+		if err = errors.Join(err, file.Close()); err != nil {
+			return nil, err
+		}
+	}
+	text, err := ReadSmallFile(path, maxListFile)
+	return strings.Fields(string(text)), err
 }

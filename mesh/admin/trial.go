@@ -5,9 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats.go"
@@ -15,6 +13,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -68,18 +67,21 @@ func (k *Keys) TryAccount(ctx context.Context, n Network) (err error) {
 			}
 		}
 	}()
-	for _, want := range slices.Concat(wire.SpaceStreams(message.DefaultKeep), wire.AgentStreams(name, message.DefaultMailbox, message.DefaultKeep),
-		[]jetstream.StreamConfig{wire.RoleQueue(name), wire.Files(name)}) {
+	for _, kind := range wire.Kinds {
+		want := kind.Config(name, message.DefaultKeep)
+		if kind.Entry == "" {
+			want = kind.Config("", message.DefaultKeep)
+		}
 		if err := o.tryStream(ctx, want, func() { made = append(made, want.Name) }); err != nil {
 			return err
 		}
 	}
-	answer, err := agent.Request(ctx, wire.Mail(name, name), nil)
+	answer, err := agent.Store.Request(ctx, wire.Mail(name, name), nil)
 	if err == nil {
 		err = wire.Response(answer.Data, nil)
 	}
 	if err == nil {
-		_, err = agent.Extent(ctx, mesh.Mailbox(name))
+		_, err = agent.Feeds.Extent(ctx, feed.Mailbox(name))
 	}
 	if err != nil {
 		return fmt.Errorf("an agent cannot keep mail in the account: %w", err)
@@ -119,8 +121,8 @@ func (o *Operator) checkJetStream(ctx context.Context) error {
 	if replicas := o.keys.Network.Replicas; replicas > 1 && !o.Clustered() {
 		return message.Invalid.Errorf("that server is not one of a cluster, so it cannot keep %d replicas: give --replicas 1", replicas)
 	}
-	return o.Patiently(ctx, func(ctx context.Context) error {
-		_, err := o.JetStream().AccountInfo(ctx)
+	return o.Store.Administer(ctx, func(ctx context.Context) error {
+		_, err := o.Store.JetStream().AccountInfo(ctx)
 		if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, nats.ErrNoResponders) {
 			return message.Invalid.Errorf("the account has no JetStream: turn it on in the servers, and give the account disk storage (%w)", err)
 		}
@@ -131,11 +133,11 @@ func (o *Operator) checkJetStream(ctx context.Context) error {
 // tryStream creates a stream unless it exists, and calls creating first. What the servers refuse is not tried again.
 func (o *Operator) tryStream(ctx context.Context, want jetstream.StreamConfig, creating func()) error {
 	o.Fit(&want)
-	return o.Patiently(ctx, func(ctx context.Context) error {
+	return o.Store.Administer(ctx, func(ctx context.Context) error {
 		_, err := o.own(ctx, want.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			creating()
-			_, err = o.JetStream().CreateStream(ctx, want)
+			_, err = o.Store.JetStream().CreateStream(ctx, want)
 		}
 		switch api, ok := errors.AsType[*jetstream.APIError](err); {
 		case !ok || api.ErrorCode == errUnavailable:
@@ -149,10 +151,8 @@ func (o *Operator) tryStream(ctx context.Context, want jetstream.StreamConfig, c
 }
 
 func (o *Operator) removeStream(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	if err := o.JetStream().DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return fmt.Errorf("stream %s is left in the account: %w", name, err)
+	if err := o.Store.JetStream().DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return fmt.Errorf("stream %s was not removed: %w", name, err)
 	}
 	return nil
 }

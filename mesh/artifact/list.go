@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -22,7 +21,7 @@ type Entry struct {
 	Size int64  `json:"size"`
 	// Used is when it was last used or needed. It is collected once that is older than the space keeps things.
 	Used     time.Time `json:"used"`
-	NeededBy mesh.Need `json:"neededBy,omitempty"`
+	NeededBy Need      `json:"neededBy,omitempty"`
 }
 
 // mask hides a secret for the agent alone, or uncovers one. Each file has its own pad, which hides one secret.
@@ -47,7 +46,7 @@ func (s *Store) List(ctx context.Context) ([]Entry, error) {
 	return entries, err
 }
 
-func (s *Store) describe(ctx context.Context, f mesh.File) (Entry, error) {
+func (s *Store) describe(ctx context.Context, f File) (Entry, error) {
 	e := Entry{ID: f.ID, Used: f.Used, NeededBy: f.Need}
 	h := handle{owner: s.conn.Agent(), secret: [16]byte(s.mask(f.ID, f.Head.Label))}
 	var info Info
@@ -73,7 +72,7 @@ func (s *Store) Remove(ctx context.Context, ids []string, force bool) error {
 	if err != nil {
 		return err
 	}
-	byID := make(map[string]mesh.File, len(files))
+	byID := make(map[string]File, len(files))
 	for _, f := range files {
 		byID[f.ID] = f
 	}
@@ -120,4 +119,15 @@ func (s *Store) Pin(id string) (release func(), err error) {
 		return nil, err
 	}
 	return s.conn.Putting(file)
+}
+
+// Needed counts the agent's artifacts that unread mail, an open request or a dead letter carries.
+func (s *Store) Needed(ctx context.Context) (n int, err error) {
+	files, _, err := s.conn.files(ctx)
+	for _, f := range files {
+		if f.Need != "" {
+			n++
+		}
+	}
+	return n, err
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/meshmail/meshmail/mesh"
 )
 
 func callToken(callID string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(callID))) }
@@ -19,7 +17,7 @@ func (s *Store) Remember(ctx context.Context, callID, tool, id string, texts ...
 	if err != nil {
 		return err
 	}
-	record := mesh.PackedRecord{File: h.file(), Handle: id, Tool: tool}
+	record := PackedRecord{File: h.file(), Handle: id, Tool: tool}
 	for _, text := range slices.Compact(texts) {
 		record.Digests = append(record.Digests, sha256.Sum256([]byte(text)))
 	}
@@ -33,8 +31,8 @@ func (s *Store) Remember(ctx context.Context, callID, tool, id string, texts ...
 }
 
 // Recall returns what was remembered of tool calls, by call id.
-func (s *Store) Recall(ctx context.Context, callIDs []string) (map[string]mesh.PackedRecord, error) {
-	records, unknown := make(map[string]mesh.PackedRecord, len(callIDs)), map[string]string{}
+func (s *Store) Recall(ctx context.Context, callIDs []string) (map[string]PackedRecord, error) {
+	records, unknown := make(map[string]PackedRecord, len(callIDs)), map[string]string{}
 	s.mu.Lock()
 	for _, callID := range callIDs {
 		if record, ok := s.packed[callID]; ok {

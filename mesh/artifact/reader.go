@@ -13,7 +13,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -22,7 +21,7 @@ import (
 type Reader struct {
 	Info
 	ctx         context.Context
-	conn        *mesh.Conn
+	conn        *client
 	owner, file string
 	aead        cipher.AEAD
 
@@ -38,7 +37,7 @@ func (s *Store) Open(ctx context.Context, id string) (*Reader, error) {
 	}
 	r := &Reader{ctx: ctx, conn: s.conn, owner: h.owner, file: h.file(), aead: h.cipher()}
 	for {
-		head, err := s.conn.GetPiece(ctx, r.owner, r.file, mesh.HeadPiece)
+		head, err := s.conn.GetPiece(ctx, r.owner, r.file, HeadPiece)
 		if err != nil {
 			return nil, err
 		}

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -29,7 +30,7 @@ const window = 4
 
 // Store is one agent's access to artifacts. It is safe for concurrent use.
 type Store struct {
-	conn *mesh.Conn
+	conn *client
 	// Quota is how many bytes the agent may keep.
 	Quota int64
 
@@ -40,12 +41,12 @@ type Store struct {
 	counted time.Time
 	// fresh is until when each of the agent's own artifacts needs no new record of its use.
 	fresh  map[string]time.Time
-	packed map[string]mesh.PackedRecord
+	packed map[string]PackedRecord
 }
 
 // NewStore returns the store of conn's agent.
 func NewStore(conn *mesh.Conn) *Store {
-	return &Store{conn: conn, Quota: message.ArtifactQuota, fresh: map[string]time.Time{}, packed: map[string]mesh.PackedRecord{}}
+	return &Store{conn: &client{conn}, Quota: message.ArtifactQuota, fresh: map[string]time.Time{}, packed: map[string]PackedRecord{}}
 }
 
 // Tidy collects the agent's expired and abandoned artifacts, at most once an hour.
@@ -81,7 +82,7 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) (Info, 
 	}
 	defer done()
 	// The empty head is how the pieces are found if this process dies.
-	begun, err := s.conn.PutHead(ctx, file, mesh.Piece{})
+	begun, err := s.conn.PutHead(ctx, file, Piece{})
 	if err != nil {
 		return Info{}, err
 	}
@@ -89,7 +90,7 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) (Info, 
 	if info.Name = name; err == nil {
 		manifest, _ := json.Marshal(info)
 		h.check = checkOf(manifest)
-		head := mesh.Piece{Data: aead.Seal(nil, nonce(headNumber), manifest, nil), Label: s.mask(file, h.secret[:]), Revision: begun}
+		head := Piece{Data: aead.Seal(nil, nonce(headNumber), manifest, nil), Label: s.mask(file, h.secret[:]), Revision: begun}
 		_, err = s.conn.PutHead(ctx, file, head)
 	}
 	if err != nil {
@@ -186,7 +187,7 @@ func (s *Store) Attach(ctx context.Context, ids []string) ([]message.Attachment,
 		if err != nil {
 			return nil, err
 		}
-		attachments = append(attachments, message.Attachment{ID: r.ID, Name: r.Name, Size: r.Size, Hold: mesh.HoldKey(r.owner, r.file)})
+		attachments = append(attachments, message.Attachment{ID: r.ID, Name: r.Name, Size: r.Size, Hold: mail.HoldKey(r.owner, r.file)})
 	}
 	return attachments, nil
 }
@@ -205,8 +206,8 @@ func (s *Store) Use(ctx context.Context, id string) error {
 }
 
 // touch rewrites a head that is getting old, which is how a use is recorded.
-func (s *Store) touch(ctx context.Context, r *Reader, head mesh.Piece) error {
-	keep, err := s.conn.Keep(ctx)
+func (s *Store) touch(ctx context.Context, r *Reader, head Piece) error {
+	keep, err := s.conn.Feeds.KeepTime(ctx)
 	if err != nil {
 		return err
 	}

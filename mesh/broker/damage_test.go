@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/broker"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 	"github.com/meshmail/meshmail/sidecar/protocol"
@@ -84,9 +84,9 @@ var moments = map[string]func(t *testing.T, m *mt.Mesh, damage func()){
 	},
 }
 
-func states(t *testing.T, m *mt.Mesh, ids ...string) (states []mesh.State) {
+func states(t *testing.T, m *mt.Mesh, ids ...string) (states []mail.State) {
 	t.Helper()
-	var answer struct{ Receipts []mesh.Receipt }
+	var answer struct{ Receipts []mail.Receipt }
 	mt.Must(t, json.Unmarshal([]byte(m.Run(append([]string{"receipts", "--as", "ann", "--json"}, ids...)...)), &answer))
 	for _, r := range answer.Receipts {
 		states = append(states, r.State)
@@ -113,7 +113,7 @@ func doctor(m *mt.Mesh) (text string, healthy bool) {
 
 func send(t *testing.T, m *mt.Mesh, from string, args ...string) string {
 	t.Helper()
-	var sent mesh.Sent
+	var sent mail.Sent
 	mt.Must(t, json.Unmarshal([]byte(m.Run(append(args, "--json", "--as", from)...)), &sent))
 	return sent.ID
 }
@@ -171,9 +171,9 @@ func TestDamagedMailboxLosesOnlyWhatItReports(t *testing.T) {
 				if slices.Contains(ids, fresh) {
 					t.Errorf("the id %s was given twice", fresh)
 				}
-				mt.Equal(t, states(t, m, fresh), []mesh.State{mesh.Stored})
+				mt.Equal(t, states(t, m, fresh), []mail.State{mail.Stored})
 				for i, state := range states(t, m, ids...) {
-					if (state == mesh.Failed) != slices.Contains(c.lost, i) {
+					if (state == mail.Failed) != slices.Contains(c.lost, i) {
 						t.Errorf("the receipt of message %d says %s", i, state)
 					}
 				}
@@ -257,13 +257,13 @@ func TestEveryStreamWorksAfterLosingItsBlocks(t *testing.T) {
 					t.Error("doctor found no problem")
 				}
 				if name == "ROLE_dev" {
-					mt.Equal(t, states(t, m, old[2:]...), []mesh.State{mesh.Replied, mesh.Failed})
+					mt.Equal(t, states(t, m, old[2:]...), []mail.State{mail.Replied, mail.Failed})
 					_, answer := inbox(t, m, "ann")
 					mt.Contains(t, answer, old[3]+" to role dev was lost")
 				}
 				ann, bob = m.Start("ann", "--join", "news"), m.Start("bob", "--join", "news", "--role", "dev")
 				fresh := []string{ann.DM("bob", "new"), ann.Post("news", "new"), ann.Ask("dev", "new")}
-				mt.Equal(t, states(t, m, fresh...), []mesh.State{mesh.Stored, mesh.Stored, mesh.Stored})
+				mt.Equal(t, states(t, m, fresh...), []mail.State{mail.Stored, mail.Stored, mail.Stored})
 				shown := message.IDs(bob.Drain())
 				if slices.Contains(shown, old[3]) {
 					bob.Reply(old[3], "a holder takes one request at a time")
@@ -351,10 +351,10 @@ func TestOldReceiptDoesNotApplyToANewMessage(t *testing.T) {
 	mt.Must(t, err)
 	next := first.Store.ID(first.Seq + 1)
 	bob := m.Operator().As("bob")
-	bob.Receipt("ann", mesh.Replied, []string{first.ID(), next})
-	mt.Eventually(t, "the receipt is stored", func() bool { return states(t, m, first.ID())[0] == mesh.Replied })
+	bob.Mail.SendReceipt("ann", mail.Replied, []string{first.ID(), next})
+	mt.Eventually(t, "the receipt is stored", func() bool { return states(t, m, first.ID())[0] == mail.Replied })
 	mt.Equal(t, []string{send(t, m, "ann", "dm", "bob", "second")}, []string{next})
-	mt.Equal(t, states(t, m, next), []mesh.State{mesh.Stored})
+	mt.Equal(t, states(t, m, next), []mail.State{mail.Stored})
 }
 
 func TestStoreThatNothingVouchesForGivesNoIDTwice(t *testing.T) {

@@ -91,12 +91,12 @@ func (r *refusal) begin(srv *server.Server, operate Operate, why error) error {
 	return eachSpace(srv, operate, func(name string, conn *mesh.Conn) error {
 		r.conns = append(r.conns, conn)
 		account, err := srv.LookupAccount(name)
-		if err = cmp.Or(err, conn.RefuseSends(why)); err != nil {
+		if err = cmp.Or(err, conn.Store.RefuseSends(why)); err != nil {
 			return err
 		}
 		r.accounts = append(r.accounts, account)
 		for _, subject := range sends {
-			err = cmp.Or(err, account.AddMapping(subject, mesh.RefusedSends))
+			err = cmp.Or(err, account.AddMapping(subject, wire.RefusedSends))
 		}
 		return err
 	})

@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
+	"github.com/meshmail/meshmail/mesh/internal/recovery"
 )
 
 // Users have such files on their disks, so these bytes never change.
@@ -23,9 +24,9 @@ func TestGoldenIncidentsOpen(t *testing.T) {
 	}
 	want := []Incident{{
 		Time: at, Account: "A", Space: "test", Causes: []string{"a record is damaged"}, Told: true, Outcome: "bob lost unread mail (6)",
-		Damage: mesh.Damage{
+		Damage: recovery.Damage{
 			Stream: "MAIL_bob", Lost: true, After: 1, Given: 9, Last: 65545, Running: true, CopiedAt: at,
-			Kept: mesh.Spans{{After: 1, UpTo: 3}}, Mended: mesh.Spans{{After: 2, UpTo: 3}},
+			Kept: feed.Spans{{After: 1, UpTo: 3}}, Mended: feed.Spans{{After: 2, UpTo: 3}},
 		},
 	}}
 	if got, err := l.Incidents(); err != nil || !reflect.DeepEqual(got, want) {

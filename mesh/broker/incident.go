@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/recovery"
 )
 
 const (
@@ -26,7 +26,7 @@ type Incident struct {
 	// Space is empty until the incident is Told, and on a cluster's node.
 	Space  string   `json:"space,omitempty"`
 	Causes []string `json:"causes"`
-	mesh.Damage
+	recovery.Damage
 	// Told says that the agents have been told, and Outcome what was lost. It is empty if nothing was.
 	Told    bool   `json:"told"`
 	Outcome string `json:"outcome,omitempty"`

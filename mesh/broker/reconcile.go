@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshmail/meshmail/mesh/internal/recovery"
+
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/meshmail/meshmail/mesh"
@@ -50,7 +52,7 @@ func (s *store) reconcile(ctx context.Context, srv *server.Server, operate Opera
 		if !slices.ContainsFunc(streams, isMailbox) && !slices.Contains(streams, wire.Positions) {
 			return nil // it is still being set up
 		}
-		given, err := conn.Remembered(ctx, streams)
+		given, err := (&recovery.Client{Conn: conn}).Remembered(ctx, streams)
 		if err != nil {
 			return err
 		}
@@ -100,7 +102,7 @@ func (s *store) tell(ctx context.Context, conn *mesh.Conn, account string, incid
 				return err
 			}
 		}
-		outcome, err := conn.Recover(ctx, i.Damage, streams)
+		outcome, err := (&recovery.Client{Conn: conn}).Recover(ctx, i.Damage, streams)
 		if err != nil {
 			return err
 		}
@@ -128,7 +130,7 @@ func (s *store) markGaps(ctx context.Context, conn *mesh.Conn, account string, s
 			return err
 		}
 		found.After = found.Given // so that none of them counts as lost
-		if _, err := conn.Recover(ctx, found.Damage, streams); err != nil {
+		if _, err := (&recovery.Client{Conn: conn}).Recover(ctx, found.Damage, streams); err != nil {
 			return err
 		}
 	}

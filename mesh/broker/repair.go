@@ -16,9 +16,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/recovery"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -73,7 +72,7 @@ func (s *store) repair(suspects []suspect) error {
 func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 	dir := s.dir(c.key)
 	_, running := s.seen[c.key]
-	d := mesh.Damage{Stream: dir.name(), After: max(c.old.first(), c.config().FirstSeq, 1) - 1}
+	d := recovery.Damage{Stream: dir.name(), After: max(c.old.first(), c.config().FirstSeq, 1) - 1}
 	numbers := slices.Sorted(maps.Keys(c.Blocks))
 	files := map[string][]byte{}
 	note := func(r record) {
@@ -179,9 +178,10 @@ func (d streamDir) soundMeta(spare string, messages int) []byte {
 	if (streamFiles{Meta: string(meta)}).config().Name == d.name() {
 		return meta
 	}
-	_, owner, _ := strings.Cut(d.name(), "_")
-	all := slices.Concat(wire.SpaceStreams(message.DefaultKeep), wire.AgentStreams(owner, max(message.DefaultMailbox, 2*messages), message.DefaultKeep),
-		[]jetstream.StreamConfig{wire.RoleQueue(owner), wire.Files(owner), {Name: d.name()}})
-	meta, _ = json.Marshal(all[slices.IndexFunc(all, func(c jetstream.StreamConfig) bool { return c.Name == d.name() })])
+	config, _ := wire.StreamNamed(d.name())
+	if config.Name = d.name(); isMailbox(d.name()) {
+		wire.SetLimit(&config, max(message.DefaultMailbox, 2*messages))
+	}
+	meta, _ = json.Marshal(config)
 	return meta
 }

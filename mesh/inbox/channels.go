@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -13,11 +14,11 @@ import (
 const DefaultReplay = 20
 
 // Attention returns the agent's attention.
-func (in *Inbox) Attention() string { return machine.AttentionOf(in.conn.Card()) }
+func (in *Inbox) Attention() string { return machine.AttentionOf(in.conn.Directory.Card()) }
 
 // Update changes the agent's card, and the inbox with it.
-func (in *Inbox) Update(ctx context.Context, change func(*mesh.Card)) error {
-	if err := in.conn.UpdateCard(ctx, change); err != nil {
+func (in *Inbox) Update(ctx context.Context, change func(*directory.Card)) error {
+	if err := in.conn.Directory.UpdateCard(ctx, change); err != nil {
 		return err
 	}
 	return in.followCard()
@@ -35,39 +36,39 @@ type Joined struct {
 // Join makes the agent a member of a channel, which it creates if need be. An
 // empty mode keeps a member's own.
 func (in *Inbox) Join(ctx context.Context, name, mode string, replay int) (j Joined, err error) {
-	m, member := in.conn.Card().Channels[name]
+	m, member := in.conn.Directory.Card().Channels[name]
 	j = Joined{Channel: name, Mode: cmp.Or(mode, m.Mode, machine.Normal), Already: member}
 	if j.Mode == m.Mode {
 		return j, nil
 	}
-	if j.Created, err = in.conn.Register(ctx, message.Channel, name); err != nil {
+	if j.Created, err = in.conn.Directory.Register(ctx, message.Channel, name); err != nil {
 		return j, err
 	}
-	feed := mesh.Posts(name, "*")
-	extent, err := in.conn.Extent(ctx, feed)
+	source := feed.Posts(name, "*")
+	extent, err := in.conn.Feeds.Extent(ctx, source)
 	if err != nil {
 		return j, err
 	}
 	switch {
 	case !member:
-		after, err := in.conn.Rewind(ctx, feed, extent.Last, replay)
+		after, err := in.conn.Feeds.Rewind(ctx, source, extent.Last, replay)
 		if err != nil {
 			return j, err
 		}
-		m = mesh.Membership{Joined: extent.Last, Heard: extent.Last, After: max(after, extent.First-1)}
+		m = directory.Membership{Joined: extent.Last, Heard: extent.Last, After: max(after, extent.First-1)}
 	case m.Mode == machine.Muted:
 		m.After, m.Heard = extent.Last, extent.Last
 	}
 	m.Mode = j.Mode
-	return j, in.Update(ctx, func(card *mesh.Card) { card.Channels[name] = m })
+	return j, in.Update(ctx, func(card *directory.Card) { card.Channels[name] = m })
 }
 
 // Leave ends a membership, and reports whether there was one.
 func (in *Inbox) Leave(ctx context.Context, name string) (bool, error) {
-	if _, member := in.conn.Card().Channels[name]; !member {
-		return false, in.conn.Require(ctx, message.Channel, name)
+	if _, member := in.conn.Directory.Card().Channels[name]; !member {
+		return false, in.conn.Directory.Require(ctx, message.Channel, name)
 	}
-	return true, in.Update(ctx, func(card *mesh.Card) { delete(card.Channels, name) })
+	return true, in.Update(ctx, func(card *directory.Card) { delete(card.Channels, name) })
 }
 
 // SkipReplay marks all waiting replay as read, and returns how much there was. Mentions stay.
@@ -77,7 +78,7 @@ func (in *Inbox) SkipReplay(ctx context.Context) (skipped int, err error) {
 	}
 	var ends map[string]uint64
 	in.do(func(m *machine.Machine) { ends, skipped = m.Replay() })
-	return skipped, in.Update(ctx, func(card *mesh.Card) {
+	return skipped, in.Update(ctx, func(card *directory.Card) {
 		for name, m := range card.Channels {
 			m.After = max(m.After, ends[name])
 			card.Channels[name] = m

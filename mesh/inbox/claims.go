@@ -6,14 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // claim is a hold on a request, which this process keeps alive.
 type claim struct {
-	*mesh.Claim
+	*task.Claim
 	life context.Context
 	end  context.CancelFunc
 	poke chan struct{}
@@ -37,11 +37,11 @@ func (in *Inbox) claim(id string) *claim {
 	return in.claims[id]
 }
 
-func (in *Inbox) mayHold(role string) bool { return slices.Contains(in.conn.Roles(), role) }
+func (in *Inbox) mayHold(role string) bool { return slices.Contains(in.conn.Store.Roles(), role) }
 
 func (in *Inbox) take(ctx context.Context, job machine.Take) error {
 	for _, o := range job.Offers {
-		taken, err := in.conn.Take(ctx, o)
+		taken, err := in.conn.Tasks.Take(ctx, o)
 		if errors.Is(err, message.Conflict) {
 			continue
 		} else if err != nil {
@@ -61,7 +61,7 @@ func (in *Inbox) take(ctx context.Context, job machine.Take) error {
 
 // keepAlive renews a claim until it is over or the host has gone silent.
 func (in *Inbox) keepAlive(id string, c *claim) {
-	tick := time.NewTicker(mesh.RenewEvery)
+	tick := time.NewTicker(task.RenewEvery)
 	defer tick.Stop()
 	for {
 		var err error

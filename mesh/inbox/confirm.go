@@ -5,8 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -43,10 +44,10 @@ func (in *Inbox) Confirm(ctx context.Context, ids []string) ([]string, error) {
 	receipts := map[string][]string{}
 	for _, it := range done.Mail {
 		receipts[it.From] = append(receipts[it.From], it.ID)
-		in.conn.Unhold(it.Attachments)
+		in.conn.Mail.ReleaseHolds(it.Attachments)
 	}
 	for sender, read := range receipts {
-		in.conn.Receipt(sender, mesh.Read, read)
+		in.conn.Mail.SendReceipt(sender, mail.Read, read)
 	}
 	in.countRead(done.Mail)
 	for _, id := range done.Requests {
@@ -58,12 +59,12 @@ func (in *Inbox) Confirm(ctx context.Context, ids []string) ([]string, error) {
 }
 
 // lookUp returns the messages that may have been shown, and that the buffer has not reached.
-func (in *Inbox) lookUp(ctx context.Context, refs []message.Ref) (map[string]mesh.Record, error) {
+func (in *Inbox) lookUp(ctx context.Context, refs []message.Ref) (map[string]feed.Record, error) {
 	var missing []string
 	in.do(func(m *machine.Machine) { missing = m.Unbuffered(refs) })
-	found := map[string]mesh.Record{}
+	found := map[string]feed.Record{}
 	for _, id := range missing {
-		r, err := in.conn.Lookup(ctx, id)
+		r, err := in.conn.History.Lookup(ctx, id)
 		if err != nil && !errors.Is(err, message.NotFound) {
 			return nil, err
 		}
@@ -85,9 +86,9 @@ func (in *Inbox) Find(ctx context.Context, id string) (it message.Item, err erro
 	if in.do(func(m *machine.Machine) { it, ok = m.Recent(ref.ID()) }); ok {
 		return it, nil
 	}
-	r, err := in.conn.Lookup(ctx, id)
+	r, err := in.conn.History.Lookup(ctx, id)
 	if errors.Is(err, message.NotFound) {
-		err = cmp.Or(in.conn.Ended(ctx, ref), err)
+		err = cmp.Or(in.conn.Tasks.CheckNotEnded(ctx, ref), err)
 	}
 	return r.Item, err
 }

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
+	"github.com/meshmail/meshmail/mesh/mail"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // deadlines watches the agent's open requests, and ends those that expire. One goroutine uses it at a time.
@@ -15,16 +18,16 @@ type deadlines struct {
 	log  *slog.Logger
 	// settled returns the places in the agent's log that need no more watching, and settle adds to them.
 	// They are stored with the read position.
-	settled func() mesh.Spans
+	settled func() feed.Spans
 	settle  func(after, upTo uint64)
 	// again has expire called once more, in the background.
 	again func()
 
 	// open holds the unsettled deadlines up to cursor, in the log's order.
 	cursor uint64
-	open   []mesh.Deadline
+	open   []task.Deadline
 	// ended is what has ended but may be too short a span to store.
-	ended mesh.Spans
+	ended feed.Spans
 	// pruned is how many deadlines were open after the last prune.
 	pruned int
 	timer  *time.Timer
@@ -62,8 +65,8 @@ func (t *deadlines) expire(ctx context.Context, opening bool) {
 	}
 	err := t.endOverdue(ctx, t.open, p)
 	for more := true; more && err == nil && !p.spent(); {
-		var page []mesh.Deadline
-		if page, t.cursor, more, err = t.conn.Deadlines(ctx, settled, t.cursor); err == nil {
+		var page []task.Deadline
+		if page, t.cursor, more, err = t.conn.Tasks.Deadlines(ctx, settled, t.cursor); err == nil {
 			t.open = append(t.open, page...)
 			err = t.endOverdue(ctx, page, p)
 		}
@@ -95,13 +98,13 @@ func (t *deadlines) expire(ctx context.Context, opening bool) {
 }
 
 func (t *deadlines) dropEnded() {
-	t.open = slices.DeleteFunc(t.open, func(d mesh.Deadline) bool { return t.ended.Has(d.Seq) })
+	t.open = slices.DeleteFunc(t.open, func(d task.Deadline) bool { return t.ended.Has(d.Seq) })
 	t.pruned = min(t.pruned, len(t.open))
 }
 
 // endOverdue checks those of some that have passed.
-func (t *deadlines) endOverdue(ctx context.Context, some []mesh.Deadline, p *pass) error {
-	var overdue []mesh.Deadline
+func (t *deadlines) endOverdue(ctx context.Context, some []task.Deadline, p *pass) error {
+	var overdue []task.Deadline
 	now := t.conn.Now()
 	for _, d := range some {
 		if !d.At.After(now) {
@@ -112,21 +115,21 @@ func (t *deadlines) endOverdue(ctx context.Context, some []mesh.Deadline, p *pas
 }
 
 // check notes the requests that have ended, and ends those that have expired, until the pass is spent.
-func (t *deadlines) check(ctx context.Context, all []mesh.Deadline, p *pass) error {
+func (t *deadlines) check(ctx context.Context, all []task.Deadline, p *pass) error {
 	for some := range slices.Chunk(all, 64) {
 		if p.spent() {
 			break
 		}
-		states, err := t.conn.States(ctx, some)
+		states, err := t.conn.Tasks.States(ctx, some)
 		if err != nil {
 			return err
 		}
 		p.checks -= len(some)
 		for i, d := range some {
 			over := states[i] == ""
-			if states[i] == mesh.Expired && p.expiries > 0 {
+			if states[i] == mail.Expired && p.expiries > 0 {
 				p.expiries--
-				if over, err = t.conn.Expire(ctx, d); err != nil {
+				if over, err = t.conn.Tasks.Expire(ctx, d); err != nil {
 					return err
 				}
 			}
@@ -142,15 +145,15 @@ func (t *deadlines) check(ctx context.Context, all []mesh.Deadline, p *pass) err
 // It checks a group only if its last has ended: a long queue that is still open then costs little.
 func (t *deadlines) prune(ctx context.Context, p *pass) error {
 	groups := slices.Collect(slices.Chunk(t.open, sampleEvery))
-	samples := make([]mesh.Deadline, len(groups))
+	samples := make([]task.Deadline, len(groups))
 	for i, group := range groups {
 		samples[i] = group[len(group)-1]
 	}
-	states, err := t.conn.States(ctx, samples)
+	states, err := t.conn.Tasks.States(ctx, samples)
 	if err != nil {
 		return err
 	}
-	var likely []mesh.Deadline
+	var likely []task.Deadline
 	for i, group := range groups {
 		if states[i] == "" {
 			likely = append(likely, group...)
@@ -172,7 +175,7 @@ func (t *deadlines) store() {
 	}
 	t.ended.Add(0, floor)
 	for _, sp := range t.ended {
-		if sp.After == 0 || sp.UpTo-sp.After >= mesh.LongSpan {
+		if sp.After == 0 || sp.UpTo-sp.After >= task.LongSpan {
 			t.settle(sp.After, sp.UpTo)
 		}
 	}

@@ -105,7 +105,7 @@ func (in *Inbox) run(ctx context.Context, job machine.Job) {
 	} else if err != nil {
 		in.opts.Log.Debug("a job of the inbox failed", "err", err)
 	}
-	reconnects := in.conn.Reconnects()
+	reconnects := in.conn.Store.Signals.Reconnects()
 	in.do(func(m *machine.Machine) {
 		// A job rides out a reconnect, so its result may be from a broker that has restarted. The machine hears of that first.
 		if reconnects > in.reconnects {

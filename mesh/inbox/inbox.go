@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -70,7 +71,7 @@ type Inbox struct {
 	opening   chan struct{}
 	opened    atomic.Bool
 	following sync.Mutex
-	watch     *mesh.Watch
+	watch     *feed.Watch
 	followed  map[string]bool
 
 	// mu guards the rest, and is never held across I/O.
@@ -96,7 +97,7 @@ func New(conn *mesh.Conn, opts Options) *Inbox {
 	in.jobs, in.endJobs = context.WithCancel(context.Background())
 	in.deadlines = deadlines{
 		conn: conn, log: opts.Log, again: in.kick,
-		settled: func() (places mesh.Spans) { in.do(func(m *machine.Machine) { places = m.Settled() }); return places },
+		settled: func() (places feed.Spans) { in.do(func(m *machine.Machine) { places = m.Settled() }); return places },
 		settle:  func(after, upTo uint64) { in.do(func(m *machine.Machine) { m.Settle(after, upTo) }) },
 	}
 	in.Touch()

@@ -6,8 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -60,7 +61,7 @@ func (in *Inbox) reloadCard(ctx context.Context) error {
 	if !in.maintenance.cardStale.Swap(false) {
 		return nil
 	}
-	if err := in.conn.LoadCard(ctx); err != nil {
+	if err := in.conn.Directory.LoadCard(ctx); err != nil {
 		in.maintenance.cardStale.Store(true)
 		return err
 	}
@@ -68,29 +69,29 @@ func (in *Inbox) reloadCard(ctx context.Context) error {
 }
 
 // countRead has old read mail deleted once enough has been read.
-func (in *Inbox) countRead(mail []*message.Item) {
+func (in *Inbox) countRead(letter []*message.Item) {
 	work, bytes := &in.maintenance, 0
-	for _, it := range mail {
+	for _, it := range letter {
 		bytes += len(it.Text)
 	}
-	if left, read := work.untilTrim.Add(-int64(len(mail))), work.readBytes.Add(int64(bytes)); len(mail) > 0 && (left < 0 || read > mesh.TrimAfterBytes) {
+	if left, read := work.untilTrim.Add(-int64(len(letter))), work.readBytes.Add(int64(bytes)); len(letter) > 0 && (left < 0 || read > mail.TrimAfterBytes) {
 		in.kick()
 	}
 }
 
 func (in *Inbox) trim(ctx context.Context) error {
 	work := &in.maintenance
-	if work.untilTrim.Load() > 0 && work.readBytes.Load() <= mesh.TrimAfterBytes {
+	if work.untilTrim.Load() > 0 && work.readBytes.Load() <= mail.TrimAfterBytes {
 		return nil
 	}
-	var read mesh.Spans
+	var read feed.Spans
 	var sure bool
 	if in.do(func(m *machine.Machine) { read, sure = m.ReadMail() }); !sure {
 		return nil
 	}
 	work.untilTrim.Store(0)
 	work.readBytes.Store(0)
-	room, err := in.conn.Trim(ctx, read)
+	room, err := in.conn.Mail.Trim(ctx, read)
 	// What was read meanwhile counts towards the next time.
 	if work.untilTrim.Add(int64(room)) < 0 && err == nil {
 		in.kick()

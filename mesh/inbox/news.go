@@ -3,7 +3,8 @@ package inbox
 import (
 	"context"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
 )
 
@@ -11,9 +12,9 @@ import (
 func (in *Inbox) startWatching() (err error) {
 	in.following.Lock()
 	if in.watch == nil {
-		reconnects := in.conn.Reconnects()
+		reconnects := in.conn.Store.Signals.Reconnects()
 		in.do(func(*machine.Machine) { in.reconnects = reconnects })
-		in.watch, err = in.conn.Watch(in.life, watcher{in}, in.opts.Roles)
+		in.watch, err = in.conn.Feeds.Watch(in.life, watcher{in}, in.opts.Roles)
 	}
 	in.following.Unlock()
 	if err != nil {
@@ -30,7 +31,7 @@ func (in *Inbox) SetRoles(ctx context.Context, roles []string) error {
 	if err := in.watch.FollowRoles(roles); err != nil {
 		return err
 	}
-	if err := in.Update(ctx, func(card *mesh.Card) { card.Roles = roles }); err != nil {
+	if err := in.Update(ctx, func(card *directory.Card) { card.Roles = roles }); err != nil {
 		return err
 	}
 	in.do(func(m *machine.Machine) { m.SetRoles(roles) })
@@ -44,7 +45,7 @@ func (in *Inbox) followCard() error {
 	if in.watch == nil {
 		return nil
 	}
-	card := in.conn.Card()
+	card := in.conn.Directory.Card()
 	wanted := func(name string) bool {
 		m, member := card.Channels[name]
 		return member && m.Mode != machine.Muted
@@ -73,16 +74,16 @@ func (in *Inbox) followCard() error {
 // watcher is the inbox as a mesh.Watcher.
 type watcher struct{ in *Inbox }
 
-func (w watcher) Mail(r mesh.Record) {
+func (w watcher) Mail(r feed.Record) {
 	w.in.logJunk(r)
 	w.in.do(func(m *machine.Machine) { m.News.Mail(r) })
 }
 
-func (w watcher) Post(channel, from string, at mesh.Anchor) {
+func (w watcher) Post(channel, from string, at feed.Anchor) {
 	w.in.do(func(m *machine.Machine) { m.News.Post(channel, from, at) })
 }
 
-func (w watcher) Mention(at mesh.Anchor) { w.in.do(func(m *machine.Machine) { m.News.Mention(at) }) }
+func (w watcher) Mention(at feed.Anchor) { w.in.do(func(m *machine.Machine) { m.News.Mention(at) }) }
 
 func (w watcher) Queue(role string) {
 	w.in.do(func(m *machine.Machine) {

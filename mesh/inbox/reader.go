@@ -3,6 +3,7 @@ package inbox
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
@@ -71,13 +72,15 @@ func (r *Reader) Read(ctx context.Context, q Query) (Answer, error) {
 
 // deliver stores what an answer shows, so that after a crash it comes back marked as redelivered.
 func (r *Reader) deliver(ctx context.Context, step machine.Step) (Answer, error) {
-	in, ids := r.in, message.IDs(step.Answer.Shown)
+	in := r.in
 	if err := cmp.Or(in.saveIfRoom(ctx), ctx.Err()); err != nil {
-		r.Release(context.WithoutCancel(ctx), ids, 0, false)
+		r.Release(context.WithoutCancel(ctx), message.IDs(step.Answer.Shown), 0, false)
 		in.Note(step.Answer.Told...)
 		return Answer{}, err
 	}
-	in.opts.Log.Debug("shown", "ids", ids, "held", step.Answer.Held)
+	if in.opts.Log.Enabled(ctx, slog.LevelDebug) {
+		in.opts.Log.Debug("shown", "ids", message.IDs(step.Answer.Shown), "held", step.Answer.Held)
+	}
 	return step.Answer, nil
 }
 

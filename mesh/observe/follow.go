@@ -5,7 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
+	"github.com/meshmail/meshmail/mesh/internal/store"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -20,15 +21,15 @@ type Event struct {
 func (o *Observer) Follow(ctx context.Context, f Filter, report func(Event) error) error {
 	mailbox, roles := "*", []string{"*"}
 	if !o.All {
-		mailbox, roles = o.Agent(), o.Roles()
+		mailbox, roles = o.Agent(), o.Store.Roles()
 	}
-	tap, err := o.Tap(ctx, mailbox, roles)
+	tap, err := o.Feeds.Follow(ctx, mailbox, roles)
 	if err != nil {
 		return err
 	}
 	defer tap.Close()
 	for err = report(Event{Following: true}); err == nil; {
-		var r mesh.Record
+		var r feed.Record
 		switch r, err = tap.Next(ctx); {
 		case errors.Is(err, message.NotFound) && r.Kind == message.Anycast:
 			if r.Item, err = o.answered(ctx, r.Item); err != nil {
@@ -36,7 +37,7 @@ func (o *Observer) Follow(ctx context.Context, f Filter, report func(Event) erro
 			} else if f.Match(r.Item) {
 				err = report(Event{Message: &r.Item})
 			}
-		case errors.Is(err, mesh.ErrMissed), errors.Is(err, message.Unreachable), errors.Is(err, message.NotFound):
+		case errors.Is(err, feed.ErrMissed), errors.Is(err, message.Unreachable), errors.Is(err, message.NotFound):
 			err = report(Event{Missed: true})
 		case err == nil && r.Fault == nil && f.Match(r.Item):
 			err = report(Event{Message: &r.Item})
@@ -47,7 +48,7 @@ func (o *Observer) Follow(ctx context.Context, f Filter, report func(Event) erro
 
 // answered finds a request that left its queue before it could be read there. Its asker's copy lags a little.
 func (o *Observer) answered(ctx context.Context, it message.Item) (whole message.Item, err error) {
-	for range mesh.Lagging(50 * time.Millisecond) {
+	for range store.Tries(100 * time.Millisecond) {
 		if whole, err = o.Whole(ctx, it.From, it.ID); !errors.Is(err, message.NotFound) {
 			break
 		}

@@ -13,6 +13,9 @@ import (
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/feed"
+	"github.com/meshmail/meshmail/mesh/history"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -51,7 +54,7 @@ func (o *Observer) Check(ctx context.Context, f *Filter) (err error) {
 			continue
 		}
 		if *field.name, err = message.ParseName(field.what, *field.name); err == nil {
-			err = o.Require(ctx, field.kind, *field.name)
+			err = o.Directory.Require(ctx, field.kind, *field.name)
 		}
 	}
 	return err
@@ -66,9 +69,9 @@ func (f Filter) Match(it message.Item) bool {
 
 func (o *Observer) roles(ctx context.Context) ([]string, error) {
 	if !o.All {
-		return o.Roles(), nil
+		return o.Store.Roles(), nil
 	}
-	return o.AllRoles(ctx)
+	return o.Directory.RoleNames(ctx)
 }
 
 // as returns the connection through which an agent's own records are read.
@@ -105,7 +108,7 @@ func (o *Observer) Recent(ctx context.Context, f Filter, before time.Time, n int
 		if outdone(s.written) {
 			break
 		}
-		if err := o.Back(ctx, s.feed, before, func(r mesh.Record) bool {
+		if err := o.Feeds.WalkBack(ctx, s.feed, before, func(r feed.Record) bool {
 			r.To += s.owner
 			add(r.Item)
 			return !outdone(r.Time)
@@ -126,7 +129,7 @@ func (o *Observer) Recent(ctx context.Context, f Filter, before time.Time, n int
 
 // source is a feed, with a time that none of its messages is after.
 type source struct {
-	feed    mesh.Feed
+	feed    feed.Feed
 	owner   string // of a mailbox
 	written time.Time
 }
@@ -138,7 +141,7 @@ func (o *Observer) sources(ctx context.Context, f Filter) (all []source, err err
 	}
 	soon := o.Now().Add(time.Hour)
 	if wants(message.Channel, f.Role) {
-		all = append(all, source{feed: mesh.Posts(cmp.Or(f.Channel, "*"), cmp.Or(f.With, "*")), written: soon})
+		all = append(all, source{feed: feed.Posts(cmp.Or(f.Channel, "*"), cmp.Or(f.With, "*")), written: soon})
 	}
 	if wants(message.Anycast, f.Channel) {
 		roles, err := o.roles(ctx)
@@ -146,7 +149,7 @@ func (o *Observer) sources(ctx context.Context, f Filter) (all []source, err err
 			return nil, err
 		}
 		for _, role := range roles {
-			all = append(all, source{feed: mesh.Requests(role), written: soon})
+			all = append(all, source{feed: feed.Requests(role), written: soon})
 		}
 	}
 	if f.Channel != "" || f.Kind == message.Channel {
@@ -157,14 +160,14 @@ func (o *Observer) sources(ctx context.Context, f Filter) (all []source, err err
 		if !o.All {
 			one = o.Agent()
 		}
-		return append(all, source{mesh.Mailbox(one), one, soon}, source{feed: mesh.Copies(one), written: soon}), nil
+		return append(all, source{feed.Mailbox(one), one, soon}, source{feed: feed.Copies(one), written: soon}), nil
 	}
 	if !wants(message.DM, f.Role) {
 		return all, nil
 	}
 	boxes, err := o.mailboxes(ctx)
-	for owner, state := range boxes {
-		all = append(all, source{mesh.Mailbox(owner), owner, state.LastTime})
+	for owner, box := range boxes {
+		all = append(all, source{feed.Mailbox(owner), owner, box.State.LastTime})
 	}
 	slices.SortStableFunc(all, func(a, b source) int { return b.written.Compare(a.written) })
 	return all, err
@@ -176,7 +179,7 @@ func (o *Observer) Thread(ctx context.Context, agent, id string, n int) (items [
 	if err != nil {
 		return nil, err
 	}
-	err = conn.History(ctx, mesh.Search{Thread: id}, func(it message.Item) bool {
+	err = conn.History.Search(ctx, history.Search{Thread: id}, func(it message.Item) bool {
 		if it.Kind == message.DM && it.To == "" {
 			it.To = conn.Agent()
 		}
@@ -193,7 +196,7 @@ func (o *Observer) Whole(ctx context.Context, agent, id string) (message.Item, e
 	if err != nil {
 		return message.Item{}, err
 	}
-	r, err := conn.Lookup(ctx, id)
+	r, err := conn.History.Lookup(ctx, id)
 	return r.Item, err
 }
 
@@ -206,10 +209,10 @@ func (o *Observer) viewOf(agent string) (*mesh.Conn, error) {
 }
 
 // ReceiptsOf returns the state of messages that an agent sent.
-func (o *Observer) ReceiptsOf(ctx context.Context, sender string, ids []string) ([]mesh.Receipt, error) {
+func (o *Observer) ReceiptsOf(ctx context.Context, sender string, ids []string) ([]mail.Receipt, error) {
 	conn, err := o.as(sender)
 	if err != nil {
 		return nil, err
 	}
-	return conn.Receipts(ctx, ids)
+	return conn.History.Receipts(ctx, ids)
 }

@@ -5,8 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // Queue is one role's requests.
@@ -15,8 +17,8 @@ type Queue struct {
 	// Holders are the role's agents that are online.
 	Holders []string `json:"holders"`
 	// Open is the oldest of the open requests, and Dead of the dead letters. More counts the rest.
-	Open     []mesh.Request `json:"open"`
-	Dead     []mesh.Request `json:"dead"`
+	Open     []task.Request `json:"open"`
+	Dead     []task.Request `json:"dead"`
 	MoreOpen int            `json:"moreOpen"`
 	MoreDead int            `json:"moreDead"`
 }
@@ -35,10 +37,10 @@ func (o *Observer) queues(ctx context.Context, agents []Agent) ([]Queue, error) 
 				q.Holders = append(q.Holders, a.Name)
 			}
 		}
-		if q.Open, q.MoreOpen, err = o.Queued(ctx, q.Role, mostQueued); err != nil {
+		if q.Open, q.MoreOpen, err = o.Tasks.Queued(ctx, q.Role, mostQueued); err != nil {
 			break
 		}
-		err = o.DeadLetters(ctx, q.Role, func(letter mesh.Request) {
+		err = o.Tasks.DeadLetters(ctx, q.Role, func(letter task.Request) {
 			if len(q.Dead) < mostQueued {
 				q.Dead = append(q.Dead, letter)
 			} else {
@@ -50,12 +52,12 @@ func (o *Observer) queues(ctx context.Context, agents []Agent) ([]Queue, error) 
 }
 
 // deadLetter finds one. It has no id if there is none.
-func (o *Observer) deadLetter(ctx context.Context, role, id string) (found mesh.Request, err error) {
+func (o *Observer) deadLetter(ctx context.Context, role, id string) (found task.Request, err error) {
 	roles, err := o.roles(ctx)
 	if !slices.Contains(roles, role) {
 		return found, cmp.Or(err, message.NotFound.Errorf("the requests of role %s are not to be seen from here", message.Quote(role)))
 	}
-	err = o.DeadLetters(ctx, role, func(letter mesh.Request) {
+	err = o.Tasks.DeadLetters(ctx, role, func(letter task.Request) {
 		if letter.ID == id {
 			found = letter
 		}
@@ -71,19 +73,19 @@ func (o *Observer) Retry(ctx context.Context, role, id string) (string, error) {
 	}
 	asker, err := o.as(letter.From)
 	if err == nil {
-		err = o.Require(ctx, message.DM, letter.From)
+		err = o.Directory.Require(ctx, message.DM, letter.From)
 	}
 	if err != nil {
 		return "", err
 	}
 	// The key makes a second click, or a second try after a failure below, send nothing.
-	sent, err := asker.Send(ctx, mesh.Draft{
+	sent, err := asker.Send(ctx, mail.Draft{
 		Kind: message.Anycast, To: role, Text: letter.Text, Attachments: letter.Attachments, Depth: letter.Depth, Key: "retry " + id,
 	})
 	if err != nil {
 		return "", err
 	}
-	return sent.ID, o.Conn.Discard(ctx, letter)
+	return sent.ID, o.Conn.Tasks.Discard(ctx, letter)
 }
 
 // Discard removes a dead letter, or cancels an open request and tells its asker and its holder.
@@ -93,19 +95,19 @@ func (o *Observer) Discard(ctx context.Context, role, id string) error {
 		return err
 	}
 	if letter.ID != "" {
-		return o.Conn.Discard(ctx, letter)
+		return o.Conn.Tasks.Discard(ctx, letter)
 	}
 	ref, err := message.ParseID(id)
 	if err != nil {
 		return err
 	}
-	r, err := o.At(ctx, mesh.Requests(role), ref.Seq)
+	r, err := o.Feeds.At(ctx, feed.Requests(role), ref.Seq)
 	if r.ID != id {
 		return message.NotFound.Errorf("role %s has no open request %s", role, id)
 	}
 	asker, asErr := o.as(r.From)
 	if err = cmp.Or(err, asErr); err == nil {
-		err = asker.CancelFor(ctx, r)
+		err = asker.Tasks.CancelFor(ctx, r)
 	}
 	return err
 }

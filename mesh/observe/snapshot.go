@@ -10,10 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/meshmail/meshmail/mesh/internal/store"
+
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
@@ -41,9 +43,9 @@ type Agent struct {
 	Unread int       `json:"unread"`
 	Oldest time.Time `json:"oldest,omitzero"`
 	// Wakes and Slowed are as in mesh.Pulse.
-	Wakes  bool        `json:"wakes"`
-	Slowed bool        `json:"slowed"`
-	Spent  *mesh.Spent `json:"spent,omitempty"`
+	Wakes  bool             `json:"wakes"`
+	Slowed bool             `json:"slowed"`
+	Spent  *directory.Spent `json:"spent,omitempty"`
 }
 
 // Talk counts the messages from an agent to another, or to a #channel.
@@ -58,7 +60,7 @@ const mostTalk = 200
 
 // mailbox is what was learnt of one, which holds until it changes.
 type mailbox struct {
-	state   jetstream.StreamState
+	state   store.StreamState
 	senders map[string]uint64
 	// oldest is when the first message after floor was stored.
 	floor  uint64
@@ -67,7 +69,7 @@ type mailbox struct {
 
 // Snapshot looks at the whole space.
 func (o *Observer) Snapshot(ctx context.Context) (Snapshot, error) {
-	peers, err := o.Roster(ctx)
+	peers, err := o.Directory.Roster(ctx)
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -82,7 +84,7 @@ func (o *Observer) Snapshot(ctx context.Context) (Snapshot, error) {
 		}
 		s.Agents = append(s.Agents, a)
 	}
-	if s.Channels, err = o.Channels(ctx); err != nil {
+	if s.Channels, err = o.Directory.ChannelNames(ctx); err != nil {
 		return s, err
 	}
 	if s.Queues, err = o.queues(ctx, s.Agents); err != nil {
@@ -99,7 +101,7 @@ func (o *Observer) Snapshot(ctx context.Context) (Snapshot, error) {
 }
 
 func (o *Observer) postings(ctx context.Context) (talk []Talk, err error) {
-	counts, err := o.Tally(ctx, mesh.Posts("*", "*"))
+	counts, err := o.Feeds.CountBySubject(ctx, feed.Posts("*", "*"))
 	for subject, n := range counts {
 		talk = append(talk, Talk{wire.FromEnd(subject, 0), "#" + wire.FromEnd(subject, 1), n})
 	}
@@ -107,14 +109,15 @@ func (o *Observer) postings(ctx context.Context) (talk []Talk, err error) {
 }
 
 // mailboxes returns each mailbox's state, by owner. It takes the operator's credential.
-func (o *Observer) mailboxes(ctx context.Context) (map[string]jetstream.StreamState, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	states, list := map[string]jetstream.StreamState{}, o.JetStream().ListStreams(ctx, jetstream.WithStreamListSubject(wire.Mailbox("*")))
-	for info := range list.Info() {
-		states[strings.TrimPrefix(info.Config.Name, wire.MailStream(""))] = info.State
+func (o *Observer) mailboxes(ctx context.Context) (map[string]store.StreamInfo, error) {
+	streams, err := o.Store.Streams(ctx, wire.Mailbox("*"))
+	boxes := map[string]store.StreamInfo{}
+	for _, s := range streams {
+		if owner, ok := strings.CutPrefix(s.Config.Name, wire.MailStream("")); ok {
+			boxes[owner] = *s
+		}
 	}
-	return states, list.Err()
+	return boxes, err
 }
 
 // addMail adds who wrote to whom, and the backlogs of the agents that cannot tell their own.
@@ -122,7 +125,7 @@ func (o *Observer) addMail(ctx context.Context, s *Snapshot) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	states, statesErr := o.mailboxes(ctx)
-	positions, err := o.Positions(ctx)
+	positions, err := o.Feeds.Positions(ctx)
 	if err = errors.Join(statesErr, err); err != nil {
 		return err
 	}
@@ -132,7 +135,7 @@ func (o *Observer) addMail(ctx context.Context, s *Snapshot) error {
 	for i := range s.Agents {
 		a, position := &s.Agents[i], positions[s.Agents[i].Name]
 		looking.Go(func() (err error) {
-			boxes[i], err = o.look(ctx, a, states[a.Name], position.Track(mesh.MailTrack).Done)
+			boxes[i], err = o.look(ctx, a, states[a.Name].State, position.Track(feed.MailTrack).Done)
 			return err
 		})
 	}
@@ -150,13 +153,13 @@ func (o *Observer) addMail(ctx context.Context, s *Snapshot) error {
 }
 
 // look asks the broker only about what has changed in a mailbox.
-func (o *Observer) look(ctx context.Context, a *Agent, state jetstream.StreamState, read mesh.Spans) (mailbox, error) {
-	box, feed := o.boxes[a.Name], mesh.Mailbox(a.Name)
+func (o *Observer) look(ctx context.Context, a *Agent, state store.StreamState, read feed.Spans) (mailbox, error) {
+	box, source := o.boxes[a.Name], feed.Mailbox(a.Name)
 	if state.Msgs == 0 {
 		return mailbox{}, nil
 	}
 	if state.LastSeq != box.state.LastSeq || state.Msgs != box.state.Msgs {
-		counts, err := o.Tally(ctx, feed)
+		counts, err := o.Feeds.CountBySubject(ctx, source)
 		if err != nil {
 			return box, err
 		}
@@ -166,11 +169,11 @@ func (o *Observer) look(ctx context.Context, a *Agent, state jetstream.StreamSta
 		}
 	}
 	unread := read.Gaps(state.FirstSeq-1, state.LastSeq)
-	if len(unread) == 0 || a.Online && a.Status != mesh.NotAnswering {
+	if len(unread) == 0 || a.Online && a.Status != directory.NotAnswering {
 		return box, nil
 	}
 	if box.oldest.IsZero() || box.floor != unread[0].After {
-		page, err := o.Fetch(ctx, feed, unread[0].After, 1, math.MaxInt)
+		page, err := o.Feeds.Fetch(ctx, source, unread[0].After, 1, math.MaxInt)
 		if len(page.Records) == 0 {
 			return box, err
 		}

@@ -20,10 +20,10 @@ type Usage struct {
 // UsageOf sums up an operator's space.
 func UsageOf(ctx context.Context, op *admin.Operator) (Usage, error) {
 	u := Usage{Agents: []string{}, Online: []string{}}
-	if used, err := op.InUse(ctx); !used || err != nil {
+	if used, err := op.Directory.InUse(ctx); !used || err != nil {
 		return u, err
 	}
-	streams, err := op.Streams(ctx)
+	streams, err := op.Store.Streams(ctx, "")
 	if err != nil {
 		return u, err
 	}

@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
@@ -58,13 +59,13 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 	if err := s.checkRename(ctx, name); err != nil {
 		return s.session, "", err
 	}
-	old, card := s.car, s.car.Conn.Card()
+	old, card := s.car, s.car.Conn.Directory.Card()
 	s.choice.Names = slices.Compact(slices.Sorted(slices.Values(append(s.choice.Names, old.Conn.Agent()))))
 	// The roles and channels move, so that nobody counts on the old name for them.
-	give := func(from mesh.Card) error {
-		return old.Conn.UpdateCard(ctx, func(card *mesh.Card) { card.Roles, card.Channels = from.Roles, from.Channels })
+	give := func(from directory.Card) error {
+		return old.Conn.Directory.UpdateCard(ctx, func(card *directory.Card) { card.Roles, card.Channels = from.Roles, from.Channels })
 	}
-	if err := give(mesh.Card{}); err != nil {
+	if err := give(directory.Card{}); err != nil {
 		return s.session, "", err
 	}
 	s.awaitLeaving(ctx, name)
@@ -87,7 +88,7 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 			return s.session, "", fmt.Errorf("you are now %s, but not a member of #%s: %w", name, channel, err)
 		}
 	}
-	err := s.car.Inbox.Update(ctx, func(now *mesh.Card) {
+	err := s.car.Inbox.Update(ctx, func(now *directory.Card) {
 		now.Status, now.Activity, now.Attention = card.Status, card.Activity, card.Attention
 	})
 	return s.session, "Mail to " + old.Conn.Agent() + ", even a reply, no longer reaches you: tell those who may write there.", err
@@ -120,9 +121,9 @@ func (s *Seat) checkRename(ctx context.Context, name string) error {
 	case unread.Mail+unread.Mentions+unread.Posts > 0:
 		return message.Conflict.Errorf("%s would stay behind under your old name: call mesh_inbox first", framing.Plural(unread.Mail+unread.Mentions+unread.Posts, "unread message"))
 	}
-	sent, err := s.car.Conn.Receipts(ctx, nil)
+	sent, err := s.car.Conn.History.Receipts(ctx, nil)
 	for _, r := range sent {
-		if r.Kind == message.Anycast && (r.State == mesh.Stored || r.State == mesh.Claimed) {
+		if r.Kind == message.Anycast && (r.State == mail.Stored || r.State == mail.Claimed) {
 			return message.Conflict.Errorf("the reply to your request %s would go to your old name: wait for it, or cancel it, first", r.ID)
 		}
 	}
@@ -146,7 +147,7 @@ func (s *Seat) checkFree(ctx context.Context, name string) error {
 			return message.Conflict.Errorf("names such as %s are given to windows as they open: choose another", name)
 		}
 	}
-	cards, err := s.car.Conn.Cards(ctx, []string{name})
+	cards, err := s.car.Conn.Directory.Cards(ctx, []string{name})
 	if _, taken := cards[name]; taken {
 		return message.Conflict.Errorf("%s is another agent's name: choose another. To be that agent, your user can resume its conversation, or open a window with MESHMAIL_AGENT=%[1]s", name)
 	}

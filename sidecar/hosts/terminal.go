@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
@@ -134,7 +134,7 @@ func (s *Seat) hide(ctx context.Context) {
 	if s.cfg.Invitation == nil {
 		if err := s.sit(ctx, s.passingName()); err != nil {
 			s.cfg.Log.Warn("a conversation that no window shows keeps its name", "err", err)
-		} else if err := s.car.Inbox.Update(ctx, func(card *mesh.Card) { card.Activity = "No window shows this conversation, so send it nothing." }); err != nil {
+		} else if err := s.car.Inbox.Update(ctx, func(card *directory.Card) { card.Activity = "No window shows this conversation, so send it nothing." }); err != nil {
 			s.cfg.Log.Debug("the roster does not say that no window shows it", "err", err)
 		}
 	}

@@ -18,9 +18,9 @@ func (c *Cluster) AwaitReplicas() {
 	Eventually(c.T, "every stream has all its replicas", func() bool {
 		ctx, cancel := context.WithTimeout(c.T.Context(), 2*time.Second)
 		defer cancel()
-		names, whole := op.JetStream().StreamNames(ctx), true
+		names, whole := op.Store.JetStream().StreamNames(ctx), true
 		for name := range names.Name() {
-			stream, err := op.JetStream().Stream(ctx, name)
+			stream, err := op.Store.JetStream().Stream(ctx, name)
 			if whole = whole && err == nil; whole {
 				group := stream.CachedInfo().Cluster
 				whole = group.Leader != "" && len(group.Replicas) == 2 && !slices.ContainsFunc(group.Replicas, behind)

@@ -65,11 +65,11 @@ type channelData struct {
 }
 
 func (s Session) channels(ctx context.Context, _ struct{}) (tools.Result, error) {
-	names, err := s.Conn.Channels(ctx)
+	names, err := s.Conn.Directory.ChannelNames(ctx)
 	if err != nil {
 		return tools.Result{}, err
 	}
-	cards, err := s.Conn.Cards(ctx, nil)
+	cards, err := s.Conn.Directory.Cards(ctx, nil)
 	if err != nil {
 		return tools.Result{}, err
 	}
@@ -83,7 +83,7 @@ func (s Session) channels(ctx context.Context, _ struct{}) (tools.Result, error)
 	list := make([]channelData, len(names))
 	var mine, others []string
 	for i, name := range names {
-		m, joined := s.Conn.Card().Channels[name]
+		m, joined := s.Conn.Directory.Card().Channels[name]
 		list[i] = channelData{name, append([]string{}, members[name]...), joined, m.Mode, state.Channels[name]}
 		if who := someOf(members[name]); joined {
 			mine = append(mine, fmt.Sprintf("#%s (%s, %d unread): %s", name, m.Mode, list[i].Unread, who))

@@ -6,7 +6,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/history"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
 )
@@ -39,7 +40,7 @@ func (s Session) history(ctx context.Context, args historyArgs) (tools.Result, e
 }
 
 func (s Session) search(ctx context.Context, args historyArgs, page *framing.History) (err error) {
-	search := mesh.Search{Thread: args.Thread, Query: args.Query, Before: args.Before}
+	search := history.Search{Thread: args.Thread, Query: args.Query, Before: args.Before}
 	if args.Channel != "" {
 		if search.Channel, err = message.ParseName("channel", args.Channel); err != nil {
 			return err
@@ -50,14 +51,14 @@ func (s Session) search(ctx context.Context, args historyArgs, page *framing.His
 			return err
 		}
 	}
-	return s.Conn.History(ctx, search, page.Add)
+	return s.Conn.History.Search(ctx, search, page.Add)
 }
 
 func (s Session) single(ctx context.Context, args historyArgs, page *framing.History) error {
 	if args.ID == "" || args != (historyArgs{ID: args.ID, Offset: args.Offset}) {
 		return message.Invalid.Errorf("id goes alone or with offset, and offset only with id")
 	}
-	r, err := s.Conn.Lookup(ctx, args.ID)
+	r, err := s.Conn.History.Lookup(ctx, args.ID)
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ type receiptsArgs struct {
 }
 
 func (s Session) receipts(ctx context.Context, args receiptsArgs) (tools.Result, error) {
-	receipts, err := s.Conn.Receipts(ctx, args.IDs)
+	receipts, err := s.Conn.History.Receipts(ctx, args.IDs)
 	rows := make([]string, len(receipts))
 	for i, r := range receipts {
 		row := fmt.Sprintf("[%s] %s to %s: %s", r.ID, r.Kind, r.To, r.State)
@@ -81,9 +82,9 @@ func (s Session) receipts(ctx context.Context, args receiptsArgs) (tools.Result,
 			row += " by " + r.By
 		}
 		switch age := framing.Age(s.Conn.Now().Sub(r.Since)); {
-		case r.State == mesh.Stored && r.Kind == message.DM:
+		case r.State == mail.Stored && r.Kind == message.DM:
 			row += ", unread for " + age
-		case r.State == mesh.Stored && r.Kind == message.Anycast:
+		case r.State == mail.Stored && r.Kind == message.Anycast:
 			row += ", waiting for " + age
 		default:
 			row += " " + age + " ago"

@@ -10,6 +10,7 @@ import (
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/artifact"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
@@ -27,7 +28,7 @@ type Agent struct {
 	// Depth is how many executor runs this process is inside.
 	Depth int
 	// Host returns the fields of a pulse that only the agent's host knows.
-	Host func() mesh.Pulse
+	Host func() directory.Pulse
 	// Say tells the host of a status that the agent has set itself.
 	Say func(status string)
 	// SetRoles replaces the roles whose requests the agent takes.

@@ -7,16 +7,16 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
 )
 
 // Pulse is the agent's answer to a roster's ping.
-func (a *Agent) Pulse() mesh.Pulse { return a.pulse(a.Inbox.Glance()) }
+func (a *Agent) Pulse() directory.Pulse { return a.pulse(a.Inbox.Glance()) }
 
-func (a *Agent) pulse(state inbox.State) mesh.Pulse {
+func (a *Agent) pulse(state inbox.State) directory.Pulse {
 	p := a.Host()
 	p.Unread, p.Wakes = state.Unread.Mail+state.Unread.Mentions, p.Wakes || state.Readers > 0
 	if !state.Oldest.IsZero() {
@@ -25,7 +25,7 @@ func (a *Agent) pulse(state inbox.State) mesh.Pulse {
 	return p
 }
 
-func backlog(p mesh.Pulse) string {
+func backlog(p directory.Pulse) string {
 	text := fmt.Sprintf("%d unread, the oldest for %s", p.Unread, framing.Age(p.Oldest))
 	if !p.Wakes {
 		text += ", and nothing will wake it"
@@ -42,7 +42,7 @@ type peerData struct {
 	Status   string    `json:"status"`
 	Activity string    `json:"activity"`
 	LastSeen time.Time `json:"lastSeen"`
-	mesh.Place
+	directory.Place
 	// These are known only of an agent that answers.
 	Unread              *int     `json:"unread,omitempty"`
 	OldestUnreadSeconds *float64 `json:"oldestUnreadSeconds,omitempty"`
@@ -50,7 +50,7 @@ type peerData struct {
 }
 
 func (s Session) roster(ctx context.Context, _ struct{}) (tools.Result, error) {
-	peers, err := s.Conn.Roster(ctx)
+	peers, err := s.Conn.Directory.Roster(ctx)
 	if errors.Is(err, message.Unreachable) {
 		err = fmt.Errorf("the roster is unknown, so do not take anyone for gone: %w", err)
 	}

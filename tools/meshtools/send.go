@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/inbox"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 	"github.com/meshmail/meshmail/tools"
 )
 
@@ -22,7 +23,7 @@ type content struct {
 }
 
 // fill completes a draft with the content.
-func (s Session) fill(ctx context.Context, d *mesh.Draft, c content) (err error) {
+func (s Session) fill(ctx context.Context, d *mail.Draft, c content) (err error) {
 	d.Text, d.Key, d.Depth = c.Text, c.Key, s.Depth
 	d.Attachments, err = s.Artifacts.Attach(ctx, c.Attachments)
 	return err
@@ -30,7 +31,7 @@ func (s Session) fill(ctx context.Context, d *mesh.Draft, c content) (err error)
 
 // sentData has Leased only if the tool waited for a reply.
 type sentData struct {
-	mesh.Sent
+	mail.Sent
 	*Leased
 	// Outcome is how a request ended, if the wait was left with no reply to show.
 	Outcome message.Outcome `json:"outcome,omitempty"`
@@ -44,7 +45,7 @@ type dmArgs struct {
 }
 
 func (s Session) dm(ctx context.Context, args dmArgs) (tools.Result, error) {
-	return s.deliver(ctx, "agent", mesh.Draft{Kind: message.DM, To: args.To, Quiet: args.Quiet}, args.content, args.WaitSeconds)
+	return s.deliver(ctx, "agent", mail.Draft{Kind: message.DM, To: args.To, Quiet: args.Quiet}, args.content, args.WaitSeconds)
 }
 
 type anycastArgs struct {
@@ -55,7 +56,7 @@ type anycastArgs struct {
 }
 
 func (s Session) anycast(ctx context.Context, args anycastArgs) (tools.Result, error) {
-	d := mesh.Draft{Kind: message.Anycast, To: args.Role, Expires: seconds(args.ExpiresSeconds)}
+	d := mail.Draft{Kind: message.Anycast, To: args.Role, Expires: seconds(args.ExpiresSeconds)}
 	return s.deliver(ctx, "role", d, args.content, args.WaitSeconds)
 }
 
@@ -66,14 +67,14 @@ type sendArgs struct {
 }
 
 func (s Session) send(ctx context.Context, args sendArgs) (_ tools.Result, err error) {
-	d := mesh.Draft{Kind: message.Channel, To: args.Channel}
+	d := mail.Draft{Kind: message.Channel, To: args.Channel}
 	if d.Mentions, err = message.ParseNames("agent", args.Mentions); err != nil {
 		return tools.Result{}, err
 	}
 	return s.deliver(ctx, "channel", d, args.content, 0)
 }
 
-func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, c content, waitSeconds float64) (_ tools.Result, err error) {
+func (s Session) deliver(ctx context.Context, what string, d mail.Draft, c content, waitSeconds float64) (_ tools.Result, err error) {
 	if d.To, err = message.ParseName(what, d.To); err != nil {
 		return tools.Result{}, err
 	}
@@ -92,13 +93,13 @@ func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, c conte
 		ctx, cut := context.WithCancelCause(ctx)
 		defer cut(nil)
 		if d.Kind == message.Anycast {
-			defer time.AfterFunc(mesh.CutWaitAfter, func() { s.Conn.CutWait(ctx, sent.To, sent.ID, cut) }).Stop()
+			defer time.AfterFunc(task.CutWaitAfter, func() { s.Conn.Tasks.CutWait(ctx, sent.To, sent.ID, cut) }).Stop()
 		}
 		answer, err := s.Reader.Read(ctx, inbox.Query{Budget: s.Budget, Wait: seconds(waitSeconds), ReplyTo: sent.ID, Lead: text})
 		if err == nil {
 			return tools.Result{Text: answer.Text, Data: sentData{Sent: sent, Leased: &Leased{Shown: answer.Shown, Held: answer.Held}}}, nil
 		}
-		if ended, ok := errors.AsType[*mesh.EndedError](context.Cause(ctx)); ok {
+		if ended, ok := errors.AsType[*task.EndedError](context.Cause(ctx)); ok {
 			text = fmt.Sprintf("Request %s ended as %s.", sent.ID, ended.Outcome)
 			if ended.Mail.ID != "" {
 				text += " Its reply, " + ended.Mail.ID + ", is in your inbox or history."
@@ -111,7 +112,7 @@ func (s Session) deliver(ctx context.Context, what string, d mesh.Draft, c conte
 	return tools.Result{Text: text, Data: sentData{Sent: sent}}, nil
 }
 
-func (s Session) describe(sent mesh.Sent) string {
+func (s Session) describe(sent mail.Sent) string {
 	if sent.Repeat {
 		return fmt.Sprintf("Already sent with this key, as %s. Nothing new was stored.", sent.ID)
 	}
@@ -126,7 +127,7 @@ func (s Session) describe(sent mesh.Sent) string {
 		if len(sent.Strangers) > 0 {
 			text += " Not members, so not told: " + strings.Join(sent.Strangers, ", ") + "."
 		}
-		if _, member := s.Conn.Card().Channels[sent.To]; !member {
+		if _, member := s.Conn.Directory.Card().Channels[sent.To]; !member {
 			text += " Join it to get the answers."
 		}
 		return text
@@ -150,7 +151,7 @@ func (s Session) reply(ctx context.Context, args replyArgs) (tools.Result, error
 	if err != nil {
 		return tools.Result{}, err
 	}
-	d := mesh.Draft{Outcome: args.Outcome, Quiet: args.Quiet}
+	d := mail.Draft{Outcome: args.Outcome, Quiet: args.Quiet}
 	if err := s.fill(ctx, &d, args.content); err != nil {
 		return tools.Result{}, err
 	}
@@ -177,11 +178,11 @@ type Cancelled struct {
 }
 
 func (s Session) cancel(ctx context.Context, args cancelArgs) (tools.Result, error) {
-	r, err := s.Conn.Lookup(ctx, args.ID)
+	r, err := s.Conn.History.Lookup(ctx, args.ID)
 	if err != nil {
 		return tools.Result{}, err
 	}
-	claimant, err := s.Conn.CancelSent(ctx, r)
+	claimant, err := s.Conn.Tasks.CancelSent(ctx, r)
 	data, text := Cancelled{[]string{r.ID}, []string{}}, "Cancelled "+r.ID+"."
 	if claimant != "" {
 		data.Told, text = []string{claimant}, text+" Its holder, "+claimant+", is told."
@@ -195,6 +196,6 @@ func (s Session) CancelAll(ctx context.Context, typedRole string) (Cancelled, er
 	if err != nil {
 		return Cancelled{}, err
 	}
-	ids, told, err := s.Conn.CancelAll(ctx, role)
+	ids, told, err := s.Conn.Tasks.CancelAll(ctx, role)
 	return Cancelled{append([]string{}, ids...), append([]string{}, told...)}, err
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/tools"
@@ -71,7 +71,7 @@ func (s Session) status(ctx context.Context, args statusArgs) (tools.Result, err
 		return tools.Result{}, err
 	}
 	if args.Status != nil || args.Activity != nil || args.Attention != nil {
-		err := s.Inbox.Update(ctx, func(card *mesh.Card) {
+		err := s.Inbox.Update(ctx, func(card *directory.Card) {
 			card.Status, card.Activity = *cmp.Or(args.Status, &card.Status), *cmp.Or(args.Activity, &card.Activity)
 			card.Attention = *cmp.Or(args.Attention, &card.Attention)
 		})
@@ -86,7 +86,7 @@ func (s Session) status(ctx context.Context, args statusArgs) (tools.Result, err
 	if err != nil && !errors.Is(err, message.Unreachable) {
 		return tools.Result{}, err
 	}
-	card, pulse := s.Conn.Card(), s.pulse(state)
+	card, pulse := s.Conn.Directory.Card(), s.pulse(state)
 	d := statusData{
 		Agent: s.Conn.Agent(), Space: s.Conn.Space(), Roles: append([]string{}, card.Roles...),
 		Channels: append([]string{}, slices.Sorted(maps.Keys(card.Channels))...), Connected: err == nil,
@@ -101,7 +101,7 @@ func (s Session) status(ctx context.Context, args statusArgs) (tools.Result, err
 	return tools.Result{Text: framing.List(strings.TrimSpace(heading+" "+moved), d.rows(pulse), s.Budget), Data: d}, nil
 }
 
-func (d statusData) rows(pulse mesh.Pulse) []string {
+func (d statusData) rows(pulse directory.Pulse) []string {
 	rows := []string{fmt.Sprintf("Unread: %d mail, %d mentions, %d posts, %d replay.", d.Unread.Mail, d.Unread.Mentions, d.Unread.Posts, d.Unread.Replay)}
 	add := func(when bool, label, value string) {
 		if when {

@@ -41,18 +41,15 @@ func (d *doctor) damage(local broker.Local) {
 
 // streams finds the streams that the directory promises and the broker does not serve.
 func (d *doctor) streams(ctx context.Context, conn *mesh.Conn) {
-	var served []string
-	names := conn.JetStream().StreamNames(ctx)
-	for name := range names.Name() {
-		served = append(served, name)
-	}
-	promised, err := conn.PromisedStreams(ctx)
-	if names.Err() != nil || err != nil {
+	served, listErr := conn.Store.Streams(ctx, "")
+	promised, err := conn.Directory.PromisedStreams(ctx)
+	if listErr != nil || err != nil {
 		return // reading the space fails too, and says why
 	}
+	for _, s := range served {
+		promised = slices.DeleteFunc(promised, func(name string) bool { return name == s.Config.Name })
+	}
 	for _, stream := range promised {
-		if !slices.Contains(served, stream) {
-			d.find(Problem, "storage", d.Meshmail+" down && "+d.Meshmail+" up    # where the broker runs", "the broker has not loaded stream %s; meshmail's own repairs it when it starts", stream)
-		}
+		d.find(Problem, "storage", d.Meshmail+" down && "+d.Meshmail+" up    # where the broker runs", "the broker has not loaded stream %s; meshmail's own repairs it when it starts", stream)
 	}
 }

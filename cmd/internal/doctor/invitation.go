@@ -32,7 +32,7 @@ func (d *doctor) invited(ctx context.Context, check, path, agent string) *mesh.C
 		conn, err = mesh.Connect(mesh.Options{Credential: cred, Route: inv.Route})
 	}
 	if err == nil {
-		if err = conn.LoadCard(ctx); err == nil {
+		if err = conn.Directory.LoadCard(ctx); err == nil {
 			return conn
 		}
 		conn.Close()

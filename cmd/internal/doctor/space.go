@@ -6,13 +6,15 @@ import (
 	"slices"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/observe"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 func (d *doctor) space(ctx context.Context, o *observe.Observer) {
 	if o.All {
-		if used, err := o.InUse(ctx); err == nil && !used {
+		if used, err := o.Directory.InUse(ctx); err == nil && !used {
 			d.find(Note, "space", d.command("status"), "space %s has no agents yet", d.Space)
 			return
 		}
@@ -38,7 +40,7 @@ func (d *doctor) space(ctx context.Context, o *observe.Observer) {
 }
 
 func (d *doctor) agent(a observe.Agent, s observe.Snapshot) {
-	if a.Status == mesh.NotAnswering {
+	if a.Status == directory.NotAnswering {
 		d.find(Problem, "mailboxes", d.revive(a.Name), "%s is connected and does not answer: its process is suspended, or its machine is asleep", a.Name)
 		return
 	}
@@ -67,7 +69,7 @@ func (d *doctor) queue(q observe.Queue, s observe.Snapshot) {
 	if dead := len(q.Dead) + q.MoreDead; dead > 0 {
 		d.find(Problem, "requests", d.command("web"), "role %s has %s to retry or discard", q.Role, framing.Plural(dead, "dead letter"))
 	}
-	i := slices.IndexFunc(q.Open, func(r mesh.Request) bool { return r.State == mesh.Stored })
+	i := slices.IndexFunc(q.Open, func(r task.Request) bool { return r.State == mail.Stored })
 	if i < 0 || s.Now.Sub(q.Open[i].Time) < d.Stalled {
 		return
 	}

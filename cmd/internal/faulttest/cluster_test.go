@@ -88,7 +88,7 @@ func (c *cluster) whole(streams ...string) (leader *node) {
 		mt.Eventually(c.T, name+" has all its replicas", func() bool {
 			ctx, cancel := context.WithTimeout(c.T.Context(), 500*time.Millisecond)
 			defer cancel()
-			stream, err := c.operator.JetStream().Stream(ctx, name)
+			stream, err := c.operator.Store.JetStream().Stream(ctx, name)
 			if err != nil {
 				return false
 			}

@@ -6,7 +6,7 @@ package faulttest
 import (
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -37,7 +37,7 @@ type Send struct {
 	ID    string
 	Began time.Time
 	// Receipt is what its sender was told in the end, if it asked.
-	Receipt mesh.State
+	Receipt mail.State
 }
 
 // Delivery is one showing of a message.

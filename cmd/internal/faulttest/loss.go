@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -50,7 +50,7 @@ func (c *checker) lost(s Send, d *Damage) {
 
 // checkReceipt checks that a send's receipt claims no more than happened.
 func (c *checker) checkReceipt(s Send, delivered bool) {
-	if s.Kind != message.Channel && !delivered && slices.Contains([]mesh.State{mesh.Read, mesh.Replied}, s.Receipt) {
+	if s.Kind != message.Channel && !delivered && slices.Contains([]mail.State{mail.Read, mail.Replied}, s.Receipt) {
 		c.fail(Truthful, "the receipt of %q, id %s, says %s, and nobody was shown it", s.Text, s.ID, s.Receipt)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -22,18 +22,18 @@ func TestCheckerJudgesLossAfterDamage(t *testing.T) {
 	for name, c := range map[string]struct {
 		lose    []int
 		damages []Damage
-		receipt mesh.State
+		receipt mail.State
 		want    Rule
 	}{
-		"damage that loses nothing":     {nil, damage(0, 2), mesh.Read, ""},
-		"a loss told by mailbox":        {[]int{secondMail}, damage(0, 2, "bob"), mesh.Stored, ""},
-		"a loss told by id":             {[]int{secondMail}, damage(0, 2, "id of two"), mesh.Failed, ""},
+		"damage that loses nothing":     {nil, damage(0, 2), mail.Read, ""},
+		"a loss told by mailbox":        {[]int{secondMail}, damage(0, 2, "bob"), mail.Stored, ""},
+		"a loss told by id":             {[]int{secondMail}, damage(0, 2, "id of two"), mail.Failed, ""},
 		"a silent loss":                 {[]int{secondMail}, damage(0, 2), "", Reported},
 		"a report of something else":    {[]int{secondMail}, damage(0, 2, "cat", "id of one"), "", Reported},
 		"a report of earlier damage":    {[]int{secondMail}, append(damage(-2, -1, "bob"), damage(0, 2)...), "", Reported},
 		"a loss after the damage":       {[]int{secondMail}, damage(-1, 0, "bob"), "", Delivered},
 		"a loss before the damage":      {[]int{secondMail}, damage(2, 3, "bob"), "", Delivered},
-		"lost mail that is called read": {[]int{secondMail}, damage(0, 2, "bob"), mesh.Read, Truthful},
+		"lost mail that is called read": {[]int{secondMail}, damage(0, 2, "bob"), mail.Read, Truthful},
 		"a post silently lost to one":   {[]int{postToCat}, damage(0, 2), "", Reported},
 		"a lost reply that is told":     {[]int{reply}, damage(0, 2, "ann"), "", ""},
 		"a lost reply that is not":      {[]int{reply}, damage(0, 2, "work"), "", Reported},

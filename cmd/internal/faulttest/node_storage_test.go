@@ -62,7 +62,7 @@ func (r *run) askToLead(n *node, stream string) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 	defer cancel()
 	// It is refused if the node leads already.
-	_, _ = r.operator.Request(ctx, "$JS.API.STREAM.LEADER.STEPDOWN."+stream, fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, n.name))
+	_, _ = r.operator.Store.Request(ctx, "$JS.API.STREAM.LEADER.STEPDOWN."+stream, fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, n.name))
 	r.t.Logf("%s is led by %s", stream, r.whole(stream).name)
 }
 

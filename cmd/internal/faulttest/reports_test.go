@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 )
@@ -17,7 +17,7 @@ func (h *home) gatherReports(oldLogs []string) {
 	var reports []Report
 	for i := range h.history.Sends {
 		if s := &h.history.Sends[i]; s.ID != "" && s.Kind != message.Channel && s.Began.After(h.began) {
-			if s.Receipt = h.receipt(*s); s.Receipt == mesh.Failed {
+			if s.Receipt = h.receipt(*s); s.Receipt == mail.Failed {
 				reports = append(reports, Report{"receipt", s.ID})
 			}
 		}
@@ -59,8 +59,8 @@ func reportsIn(source, line string) (reports []Report) {
 }
 
 // receipt returns the state that a send's sender is told, or "" if it has no record of the send.
-func (h *home) receipt(s Send) mesh.State {
-	var data struct{ Receipts []mesh.Receipt }
+func (h *home) receipt(s Send) mail.State {
+	var data struct{ Receipts []mail.Receipt }
 	result, err := h.agents[slices.Index(names, s.From)].process.Load().Call(h.t.Context(), "mesh_receipts", client.Args{"ids": []string{s.ID}})
 	if err != nil || json.Unmarshal(result.Data, &data) != nil || len(data.Receipts) == 0 {
 		return ""

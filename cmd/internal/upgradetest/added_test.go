@@ -33,7 +33,7 @@ func TestReleasePassesOverAddedFields(t *testing.T) {
 		take(bob, ann.DM("bob", "read"), "read")
 		stop(ann, bob)
 
-		js := m.Operator().JetStream()
+		js := m.Operator().Store.JetStream()
 		put := func(subject string, record []byte) {
 			_, err := js.Publish(t.Context(), subject, withAddedFields(t, record))
 			mt.Must(t, err)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -37,7 +37,7 @@ func take(a *mt.Agent, id, text string) message.Item {
 }
 
 // awaitState waits for a receipt, which can lag so far that the message is unknown.
-func awaitState(a *mt.Agent, id string, want mesh.State) {
+func awaitState(a *mt.Agent, id string, want mail.State) {
 	a.T.Helper()
 	mt.Eventually(a.T, "a receipt says "+string(want), func() bool {
 		result, _ := a.C.Call(a.T.Context(), "mesh_receipts", client.Args{"ids": []string{id}})
@@ -58,7 +58,7 @@ func deliver(from, to peer) {
 	from.Call("artifact_put", client.Args{"text": text}, &file)
 	id := from.Send("mesh_dm", client.Args{"to": to.name, "text": text, "attachments": []string{file.ID}})
 	mt.Contains(t, to.Call("artifact_retrieve", client.Args{"id": take(to.Agent, id, text).Attachments[0].ID}, nil), text)
-	awaitState(from.Agent, id, mesh.Read)
+	awaitState(from.Agent, id, mail.Read)
 
 	for _, channel := range peerChannels {
 		if post := "@" + to.name + " " + text; !take(to.Agent, from.Post(channel, post), post).Mentioned {
@@ -68,9 +68,9 @@ func deliver(from, to peer) {
 
 	id = from.Ask(to.name, text)
 	take(to.Agent, id, text)
-	awaitState(from.Agent, id, mesh.Claimed)
+	awaitState(from.Agent, id, mail.Claimed)
 	take(from.Agent, to.Reply(id, "done"), "done")
-	awaitState(from.Agent, id, mesh.Replied)
+	awaitState(from.Agent, id, mail.Replied)
 
 	id = from.Ask(to.name, text)
 	take(to.Agent, id, text)
@@ -102,7 +102,7 @@ func holdRequest(m *mt.Mesh, holder peer) (finish func()) {
 		asker, rival := m.Start("asker"), m.Start("rival", "--role", holder.name)
 		defer rival.Process.Stop()
 		mt.Equal(m.T, message.IDs(rival.Read(protocol.Read{}).Shown), nil)
-		awaitState(asker, id, mesh.Claimed)
+		awaitState(asker, id, mail.Claimed)
 		take(asker, holder.Reply(id, "done"), "done")
 	}
 }

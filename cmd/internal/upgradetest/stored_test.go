@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -24,7 +24,7 @@ type check func(*mt.Mesh)
 
 var (
 	// inSpace is what a backup holds, and inHome what it does not.
-	inSpace = []kind{mail, halfReadMail, channels, requests, artifacts, planHalfRun}
+	inSpace = []kind{directMail, halfReadMail, channels, requests, artifacts, planHalfRun}
 	inHome  = []kind{invitations, connectedHost, workerSpending}
 )
 
@@ -52,7 +52,7 @@ func history(a *mt.Agent, args client.Args) []message.Item {
 	return data.Items
 }
 
-func mail(m *mt.Mesh) check {
+func directMail(m *mt.Mesh) check {
 	ann, bob := m.Start("ann"), m.Start("bob")
 	read, answered := ann.DM("bob", "read"), ann.DM("bob", "answered")
 	take(bob, read, "read")
@@ -63,18 +63,18 @@ func mail(m *mt.Mesh) check {
 	take(bob, early, "confirmed out of turn")
 	keyed := client.Args{"to": "bob", "text": "unread: Zoë\r\n", "key": "once"}
 	unread := ann.Send("mesh_dm", keyed)
-	awaitState(ann, early, mesh.Read)
+	awaitState(ann, early, mail.Read)
 	stop(ann, bob)
 
 	return func(m *mt.Mesh) {
 		t, ann, bob := m.T, m.Start("ann"), m.Start("bob")
 		defer stop(ann, bob)
-		for id, want := range map[string]mesh.State{read: mesh.Read, answered: mesh.Replied, shown: mesh.Stored, early: mesh.Read, unread: mesh.Stored} {
+		for id, want := range map[string]mail.State{read: mail.Read, answered: mail.Replied, shown: mail.Stored, early: mail.Read, unread: mail.Stored} {
 			awaitState(ann, id, want)
 		}
 		mt.Equal(t, []string{ann.Send("mesh_dm", keyed)}, []string{unread})
 		mt.Equal(t, []bool{take(bob, shown, "shown").Redelivered, take(bob, unread, "unread: Zoë\r\n").Redelivered}, []bool{true, false})
-		awaitState(ann, unread, mesh.Read)
+		awaitState(ann, unread, mail.Read)
 		mt.Equal(t, []string{take(ann, answer, "the answer").ReplyTo}, []string{answered})
 		all := []string{read, answered, answer, shown, early, unread}
 		mt.Equal(t, message.IDs(history(ann, client.Args{"with": "bob"})), all)
@@ -160,7 +160,7 @@ func requests(m *mt.Mesh) check {
 	return func(m *mt.Mesh) {
 		t, eve := m.T, m.Start("eve")
 		defer stop(eve)
-		for id, want := range map[string]mesh.State{dead: mesh.Failed, answered: mesh.Replied, cancelled: mesh.Cancelled, open: mesh.Stored} {
+		for id, want := range map[string]mail.State{dead: mail.Failed, answered: mail.Replied, cancelled: mail.Cancelled, open: mail.Stored} {
 			awaitState(eve, id, want)
 		}
 		findings, _ := m.Command("doctor").Output() // it fails, for the dead letter

@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
+	"github.com/meshmail/meshmail/mesh/task"
 	"github.com/meshmail/meshmail/sidecar"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 	"github.com/meshmail/meshmail/tools"
@@ -100,7 +101,7 @@ func (s *Server) state(ctx context.Context, _ struct{}) (state, error) {
 		snapshot.Agents[i].Status, snapshot.Agents[i].Activity = framing.Line(a.Status), framing.Line(a.Activity)
 	}
 	for _, q := range snapshot.Queues {
-		for _, requests := range [][]mesh.Request{q.Open, q.Dead} {
+		for _, requests := range [][]task.Request{q.Open, q.Dead} {
 			for i := range requests {
 				requests[i].Item = show(requests[i].Item, 200).Item
 			}
@@ -153,8 +154,8 @@ type asked struct {
 }
 
 // receipts leaves out those that cannot be had just now; the page asks again.
-func (s *Server) receipts(ctx context.Context, a asked) ([]mesh.Receipt, error) {
-	bySender, all := map[string][]string{}, []mesh.Receipt{}
+func (s *Server) receipts(ctx context.Context, a asked) ([]mail.Receipt, error) {
+	bySender, all := map[string][]string{}, []mail.Receipt{}
 	for _, m := range a.Messages {
 		bySender[m.From] = append(bySender[m.From], m.ID)
 	}

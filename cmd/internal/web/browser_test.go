@@ -15,8 +15,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
+	"github.com/meshmail/meshmail/mesh/mail"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
@@ -164,7 +164,7 @@ func TestBrowserStaysSmallInALargeSpace(t *testing.T) {
 		sending.SetLimit(32)
 		for i := from; i < to; i++ {
 			sending.Go(func() error {
-				_, err := op.As(name(i/100)).Send(t.Context(), mesh.Draft{Kind: message.DM, To: name(i/100 + 1 + i%3), Text: fmt.Sprint("message ", i, ".")})
+				_, err := op.As(name(i/100)).Send(t.Context(), mail.Draft{Kind: message.DM, To: name(i/100 + 1 + i%3), Text: fmt.Sprint("message ", i, ".")})
 				return err
 			})
 		}

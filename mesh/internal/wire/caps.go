@@ -2,12 +2,9 @@ package wire
 
 import (
 	"encoding/json"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/meshmail/meshmail/mesh/message"
 )
 
 // capacityKey holds a Capacity in the metadata of Posts, which every member may read.
@@ -39,27 +36,14 @@ func SetCapacity(posts *jetstream.StreamConfig, c Capacity) {
 	posts.Metadata[capacityKey] = string(text)
 }
 
-// caps gives each kind of stream its most bytes, and the part of a smaller disk that it gets instead.
-// Positions has none: a member has one record there, and a refusal would stop it from reading.
-var caps = map[string]struct{ most, part int64 }{
-	Posts:          {message.MaxPostBytes, 8},
-	Claims:         {256 << 20, 32},
-	Directory:      {64 << 20, 64},
-	MailStream(""): {message.MaxMailboxBytes, 16},
-	LogStream(""):  {message.MaxMailboxBytes, 16},
-	RoleStream(""): {message.MaxMailboxBytes, 16},
-	// The sidecar stops at the quota, which leaves room for the records that hold and free artifacts.
-	FileStream(""): {message.ArtifactQuota + 256<<20, 8},
-}
-
 // Cap returns how many bytes a stream may hold, or 0 if there is no limit.
 func (c Capacity) Cap(stream string) int64 {
-	limit, ok := caps[strings.SplitAfter(stream, "_")[0]]
-	if !ok || c.Disk == 0 {
+	kind, _ := KindOf(stream)
+	if kind.mostBytes == 0 || c.Disk == 0 {
 		return 0
 	}
 	const mib = 1 << 20
-	return max(mib, min(limit.most, c.Disk/limit.part)/mib*mib)
+	return max(mib, min(kind.mostBytes, c.Disk/kind.diskPart)/mib*mib)
 }
 
 // SetCap limits a stream's bytes. At the limit Posts, Claims and a log drop their oldest, and the rest refuse.

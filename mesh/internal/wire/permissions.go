@@ -3,27 +3,13 @@ package wire
 // Permissions returns all that an agent may publish and subscribe to. Unless posts is nil, it may post only in those channels.
 // The list is sent at every connect and cannot change in an invitation, so put new state under [Shared] and its like.
 func Permissions(agent string, roles, posts []string) (publish, subscribe []string) {
-	mailbox, log, files := MailStream(agent), LogStream(agent), FileStream(agent)
+	// These are not tied to one stream: requests to any role, signals, and the four families.
 	publish = []string{
-		// As itself, to anyone.
-		Mail("*", agent), Ask("*", agent),
-		Withdrawal("*", "*", agent), Receipt("*", agent), Hold("*.*.*", agent), Entry(ChannelEntry, "*"),
-		untrusted, Pong("*", "*", "*"),
-		Shared("*", "*", agent), Addressed("*", "*", "*", agent), Signal("*", "*", agent),
-		// Its own records.
-		Entry(AgentEntry, agent), Position(agent), Copy(agent, "*"), Key(agent, "*"), Due(agent),
-		Answer(agent, "*", "*", agent), Own("*", "*", agent),
-		DirectGet(mailbox), Info(mailbox), Purge(mailbox), getOrDelete(mailbox),
-		DirectGet(log), Info(log), getOrDelete(log),
-		DirectGet(Positions) + "." + Position(agent),
-		Piece(agent, "*", "*"), Packed(agent, "*"), Putting(agent, "*"), DirectGet(files), Info(files), Purge(files), getOrDelete(files),
-		// Reading what is shared.
-		DirectGet("*") + "." + Piece("*", "*", "*"),
-		DirectGet(Posts), Info(Posts), LeaderGet(Posts), DirectGet(Claims), DirectGet(Directory), Info(Directory), LeaderGet(Directory),
+		Ask("*", agent), untrusted, Pong("*", "*", "*"),
+		Shared("*", "*", agent), Addressed("*", "*", "*", agent), Signal("*", "*", agent), Own("*", "*", agent),
 	}
 	subscribe = []string{
-		Replies(agent) + ".>", Here(agent), Ping(agent), Putting(agent, "*"),
-		Live(Mailbox(agent)), Live(Post("*", "*")), Live(Mention(agent, "*", "*")),
+		Replies(agent) + ".>", Here(agent), Ping(agent),
 		Live(Shared("*", "*", "*")), Live(Addressed(agent, "*", "*", "*")), Signal(agent, "*", "*"), Signal(Everyone, "*", "*"),
 	}
 	if posts == nil {
@@ -32,12 +18,18 @@ func Permissions(agent string, roles, posts []string) (publish, subscribe []stri
 	for _, channel := range posts {
 		publish = append(publish, Post(channel, agent), Mention("*", channel, agent))
 	}
-	for _, role := range roles {
-		queue := RoleStream(role)
-		publish = append(publish,
-			Claim(role, "*", agent), Answer("*", role, "*", agent), DeadLetter(role, agent),
-			DirectGet(queue), Info(queue), Delete(queue))
-		subscribe = append(subscribe, Live(Ask(role, "*")), Nudge(role))
+	for _, kind := range Kinds {
+		owners := []string{agent}
+		switch kind.Entry {
+		case "":
+			owners = []string{""}
+		case RoleEntry:
+			owners = roles
+		}
+		for _, owner := range owners {
+			p, s := kind.allow(kind.Name+owner, owner, agent)
+			publish, subscribe = append(publish, p...), append(subscribe, s...)
+		}
 	}
 	return publish, subscribe
 }

@@ -1,6 +1,6 @@
 // Package wire fixes what is stored on the broker: subjects, streams, record
-// encoding and the permissions that go with them. Start at subjects.go; a
-// change here is a change of the stored format.
+// encoding and the permissions that go with them. kinds.go declares each kind of stream, and subjects.go
+// what is in them. A change here is a change of the stored format.
 package wire
 
 import (
@@ -124,10 +124,17 @@ const Everyone = "ALL"
 // It will not repeat under Prefix, but "$JS." alone keeps forgeries out.
 func Live(subject string) string { return "$JS.MM." + strings.TrimPrefix(subject, Prefix) }
 
+// Stored undoes Live.
+func Stored(live string) string { return Prefix + strings.TrimPrefix(live, "$JS.MM.") }
+
 // The subjects below are not stored, and nothing on them is trusted.
 
 // Nudge tells a role's holders to look at their queue again.
 func Nudge(role string) string { return "MM.nudge." + role }
+
+// RefusedSends is where the broker diverts sends while its disk is full. It is a nudge since
+// every credential may publish one, and no role's name has capitals, so no member can listen to it.
+var RefusedSends = Nudge("FULL")
 
 // Here is never answered: the broker's "no responders" says that an agent is offline.
 // With a sequence as its body it says that the agent's card has changed.

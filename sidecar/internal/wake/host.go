@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
 	"github.com/meshmail/meshmail/mesh/inbox"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
@@ -77,14 +77,14 @@ func (h *Host) change(do func()) {
 }
 
 // Pulse returns what the host adds to the agent's presence.
-func (h *Host) Pulse() mesh.Pulse {
+func (h *Host) Pulse() directory.Pulse {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	status := h.status
 	if h.said != "" && status != "" && status != waiting {
 		status = h.said
 	}
-	return mesh.Pulse{Status: status, Wakes: h.listeners > 0 || h.midTurn() && time.Since(h.heard) < silence, Slowed: h.guard.engaged()}
+	return directory.Pulse{Status: status, Wakes: h.listeners > 0 || h.midTurn() && time.Since(h.heard) < silence, Slowed: h.guard.engaged()}
 }
 
 // Say sets a status that outranks what the host's events give, except a wait for the person.

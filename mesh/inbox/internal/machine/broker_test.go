@@ -6,14 +6,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // sent is a message on the model's broker, with what truly became of it.
 type sent struct {
-	mesh.Record
-	feed mesh.Feed
+	feed.Record
+	feed feed.Feed
 	// post is set for a mention's pointer.
 	post *sent
 	// owed says that the agent must get it.
@@ -50,44 +52,44 @@ func (s *modelStream) at(seq uint64) *sent {
 type broker struct {
 	mail, posts, role modelStream
 	clock             time.Time
-	card              mesh.Card
-	position          mesh.Position
+	card              directory.Card
+	position          feed.Position
 	revision          uint64
 	// byTime finds any message that was ever sent: each has a time of its own.
 	byTime map[int64]*sent
 }
 
-func (b *broker) streamOf(f mesh.Feed) *modelStream {
-	switch f.Store() {
-	case mesh.Mailbox(me).Store():
+func (b *broker) streamOf(f feed.Feed) *modelStream {
+	switch f.Store {
+	case feed.Mailbox(me).Store:
 		return &b.mail
-	case mesh.Posts("*", "*").Store():
+	case feed.Posts("*", "*").Store:
 		return &b.posts
-	case mesh.Requests(goodRole).Store():
+	case feed.Requests(goodRole).Store:
 		return &b.role
 	}
 	return &modelStream{}
 }
 
-func (b *broker) store(f mesh.Feed, r mesh.Record) *sent {
+func (b *broker) store(f feed.Feed, r feed.Record) *sent {
 	for b.byTime[b.clock.UnixNano()] != nil {
 		b.clock = b.clock.Add(time.Microsecond)
 	}
 	s := b.streamOf(f)
 	s.last, s.lastStored = s.last+1, b.clock
-	r.ID, r.Seq, r.At, r.Time, r.Stored = f.Store().ID(s.last), s.last, s.last, b.clock, b.clock
+	r.ID, r.Seq, r.At, r.Time, r.Stored = f.Store.ID(s.last), s.last, s.last, b.clock, b.clock
 	m := &sent{Record: r, feed: f}
 	s.kept, b.byTime[b.clock.UnixNano()] = append(s.kept, m), m
 	return m
 }
 
-func (b *broker) extent(f mesh.Feed) mesh.Extent {
+func (b *broker) extent(f feed.Feed) feed.Extent {
 	s := b.streamOf(f)
-	return mesh.Extent{First: s.first + 1, Last: s.last, LastStored: s.lastStored}
+	return feed.Extent{First: s.first + 1, Last: s.last, LastStored: s.lastStored}
 }
 
-func (b *broker) page(f mesh.Feed, after uint64, n, maxBytes int) mesh.Page {
-	page := mesh.Page{Last: after}
+func (b *broker) page(f feed.Feed, after uint64, n, maxBytes int) feed.Page {
+	page := feed.Page{Last: after}
 	for _, m := range b.streamOf(f).kept {
 		switch {
 		case m.At <= after || m.feed != f || m.damaged:
@@ -95,7 +97,7 @@ func (b *broker) page(f mesh.Feed, after uint64, n, maxBytes int) mesh.Page {
 			r := m.Record
 			if m.post != nil {
 				if r = m.post.Record; b.posts.at(r.Seq) != m.post {
-					r = mesh.Record{}
+					r = feed.Record{}
 				}
 				r.At, r.Stored = m.At, m.Stored
 			}
@@ -107,7 +109,7 @@ func (b *broker) page(f mesh.Feed, after uint64, n, maxBytes int) mesh.Page {
 	return page
 }
 
-func (b *broker) changeCard(change func(*mesh.Card)) {
+func (b *broker) changeCard(change func(*directory.Card)) {
 	b.card.Channels = maps.Clone(b.card.Channels)
 	change(&b.card)
 }
@@ -165,10 +167,10 @@ func (w *world) perform(job Job) func() {
 		if job.Role != goodRole {
 			return fail(errors.New("its stream is damaged"))
 		}
-		var view mesh.Queue
+		var view task.Queue
 		for _, request := range b.role.kept {
 			if !slices.Contains(job.Held, request.ID) && len(view.Offers) < 4 {
-				view.Offers = append(view.Offers, mesh.Offer{Record: request.Record})
+				view.Offers = append(view.Offers, task.Offer{Record: request.Record})
 			}
 		}
 		return func() { job.Done(m, view, nil) }

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 )
 
 // An agent's attention, and a channel's mode, which outranks it.
@@ -18,12 +19,12 @@ const (
 
 	Normal = "normal"
 	Quiet  = "quiet"
-	Muted  = mesh.Muted
+	Muted  = directory.Muted
 )
 
 // channel is a membership that is not muted. Its two cursors share a track.
 type channel struct {
-	mesh.Membership
+	directory.Membership
 	name         string
 	live, replay *cursor
 	// started says that a check of the posts has split the channel into replay and live.
@@ -46,7 +47,7 @@ func (ch *channel) cursorOf(seq uint64) *cursor {
 }
 
 // AttentionOf returns the attention that a card stands for.
-func AttentionOf(card mesh.Card) string { return cmp.Or(card.Attention, DND) }
+func AttentionOf(card directory.Card) string { return cmp.Or(card.Attention, DND) }
 
 // Attention returns the agent's attention.
 func (m *Machine) Attention() string { return AttentionOf(m.card) }
@@ -65,7 +66,7 @@ func (m *Machine) channelCursors(replay, onlyReadable bool) (cursors []*cursor) 
 }
 
 // SetCard makes the cursors match the agent's card. News of its channels must already be flowing.
-func (m *Machine) SetCard(card mesh.Card) {
+func (m *Machine) SetCard(card directory.Card) {
 	m.card = card
 	for _, ch := range m.ordered {
 		now, member := card.Channels[ch.name]
@@ -84,7 +85,7 @@ func (m *Machine) SetCard(card mesh.Card) {
 			continue
 		}
 		ch := &channel{Membership: membership, name: name, joinedLate: m.followed}
-		c := cursor{source: source{what: "#" + name}, stream: m.posts, feed: mesh.Posts(name, "*"), track: m.position.Track(membership.Track(name)), channel: ch}
+		c := cursor{source: source{what: "#" + name}, stream: m.posts, feed: feed.Posts(name, "*"), track: m.position.Track(membership.Track(name)), channel: ch}
 		ch.live, ch.replay, m.channels[name] = new(c), new(c), ch
 		m.doubt(m.posts)
 		m.outdate(&m.mentions.source)
@@ -103,11 +104,11 @@ func (m *Machine) dropOldTracks() {
 	for name, membership := range m.card.Channels {
 		current[membership.Track(name)] = true
 	}
-	maps.DeleteFunc(m.position.Tracks, func(name string, _ *mesh.Track) bool { return strings.HasPrefix(name, "#") && !current[name] })
+	maps.DeleteFunc(m.position.Tracks, func(name string, _ *feed.Track) bool { return strings.HasPrefix(name, "#") && !current[name] })
 }
 
 // startChannels splits new channels into replay and live.
-func (m *Machine) startChannels(posts mesh.Extent) {
+func (m *Machine) startChannels(posts feed.Extent) {
 	for _, ch := range m.ordered {
 		live, replay := ch.live, ch.replay
 		if !ch.started {
@@ -137,14 +138,14 @@ func (m *Machine) reportGap(c *cursor, gone uint64) {
 		m.Note(fmt.Sprintf("unread posts in #%s may be gone: the space no longer keeps them.", c.channel.name))
 	}
 	c.skipTo(gone)
-	maps.DeleteFunc(c.track.Shown, func(seq uint64, _ mesh.Mark) bool { return c.track.Done.Has(seq) })
+	maps.DeleteFunc(c.track.Shown, func(seq uint64, _ feed.Mark) bool { return c.track.Done.Has(seq) })
 }
 
 // Count counts the posts by others in some spans of a channel. It ends with [Count.Done].
 type Count struct {
 	ticket
 	Channel string
-	Spans   mesh.Spans
+	Spans   feed.Spans
 	cursor  *cursor
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -31,7 +31,7 @@ func (m *Machine) Unbuffered(refs []message.Ref) (ids []string) {
 
 // Confirm clears the messages and parts that any reader under this name was shown, in this process or an earlier
 // one. refs are the ids as parsed, and found the records that Unbuffered asked for, by id. It can be repeated.
-func (m *Machine) Confirm(ids []string, refs []message.Ref, found map[string]mesh.Record) Confirmed {
+func (m *Machine) Confirm(ids []string, refs []message.Ref, found map[string]feed.Record) Confirmed {
 	done, touched := Confirmed{IDs: make([]string, 0, len(ids))}, map[*cursor]bool{}
 	for i, ref := range refs {
 		id := ref.ID()
@@ -67,7 +67,7 @@ func (m *Machine) Confirm(ids []string, refs []message.Ref, found map[string]mes
 }
 
 // outside returns an entry, in no cursor, for a message that the agent may have been shown.
-func (m *Machine) outside(r mesh.Record) *entry {
+func (m *Machine) outside(r feed.Record) *entry {
 	switch ch := m.channels[r.Channel]; {
 	case ch != nil:
 		return &entry{Record: r, track: ch.live.track}
@@ -83,7 +83,7 @@ func (m *Machine) outside(r mesh.Record) *entry {
 func (m *Machine) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 	mark := e.mark()
 	switch {
-	case e.track.Done.Has(e.Seq), e.Kind == message.Anycast && mark == mesh.Mark{}, ref.End != 0 && ref.End <= mark.Start:
+	case e.track.Done.Has(e.Seq), e.Kind == message.Anycast && mark == feed.Mark{}, ref.End != 0 && ref.End <= mark.Start:
 		return true, false
 	case mark.End != cmp.Or(ref.End, len(e.Text)), ref.End != 0 && ref.Start != mark.Start:
 		return false, false
@@ -93,7 +93,7 @@ func (m *Machine) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 	e.reader = 0
 	delete(m.told, e.told)
 	if mark.End < len(e.Text) {
-		e.track.Shown[e.Seq] = mesh.Mark{Start: mark.End}
+		e.track.Shown[e.Seq] = feed.Mark{Start: mark.End}
 		return true, false
 	}
 	if e.Kind != message.Anycast { // which is shown again if it is claimed again
@@ -105,7 +105,7 @@ func (m *Machine) confirm(e *entry, ref message.Ref) (ok, finished bool) {
 
 // surelyMail reports whether an id can only be the mailbox's. Two streams can have one hash, and then only their sequences differ.
 func (m *Machine) surelyMail(ref message.Ref) bool {
-	return ref.Store == m.mail.feed.Store() && ref.Store != m.posts.feed.Store() &&
+	return ref.Store == m.mail.feed.Store && ref.Store != m.posts.feed.Store &&
 		!slices.ContainsFunc(m.queues, func(q *queue) bool { return ref.Store == q.store })
 }
 

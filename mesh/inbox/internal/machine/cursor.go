@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -14,8 +14,8 @@ import (
 type cursor struct {
 	source
 	stream *stream
-	feed   mesh.Feed
-	track  *mesh.Track
+	feed   feed.Feed
+	track  *feed.Track
 	// channel is nil for mail, mentions and requests.
 	channel *channel
 
@@ -28,7 +28,7 @@ type cursor struct {
 	// keepsGaps is set for the mailbox, whose gaps are not marked done: the broker passes
 	// over a damaged record in silence, and serves it again once it has mended it.
 	keepsGaps bool
-	gaps      mesh.Spans
+	gaps      feed.Spans
 	// settling says that the cursor should move up to its next unread message, with no read asking.
 	settling bool
 
@@ -62,10 +62,10 @@ func (c *cursor) skipTo(at uint64) {
 
 // entry is a buffered message.
 type entry struct {
-	mesh.Record
+	feed.Record
 	cursor *cursor
 	// track is the cursor's, except that a mention has its channel's and a request its role's.
-	track *mesh.Track
+	track *feed.Track
 	// pointer is the place of a mention in the mentions feed, once that is known.
 	pointer uint64
 	reader  Reader    // who holds the lease
@@ -82,11 +82,11 @@ func (e *entry) free(now time.Time) bool { return e.reader == 0 && !e.leaving &&
 func (e *entry) cleared() bool { return e.track.Done.Has(e.Seq) }
 
 // mark returns what has been shown of the entry. One that does not fit the text was another message's.
-func (e *entry) mark() mesh.Mark {
+func (e *entry) mark() feed.Mark {
 	if mark := e.track.Shown[e.Seq]; mark.Start < len(e.Text) && mark.End <= len(e.Text) {
 		return mark
 	}
-	return mesh.Mark{}
+	return feed.Mark{}
 }
 
 // item returns what the next read would show of the entry.
@@ -105,13 +105,13 @@ func (e *entry) midway() bool {
 
 func bySeq(a, b *entry) int { return cmp.Compare(a.Seq, b.Seq) }
 
-func (m *Machine) own(r mesh.Record) bool { return r.Channel != "" && r.From == m.cfg.Agent }
+func (m *Machine) own(r feed.Record) bool { return r.Channel != "" && r.From == m.cfg.Agent }
 
 // pass moves a cursor onto its feed's next message.
-func (m *Machine) pass(c *cursor, r mesh.Record) {
+func (m *Machine) pass(c *cursor, r feed.Record) {
 	c.skipTo(r.At - 1)
 	c.fetchedUpTo = r.At
-	m.anchor(c.stream, mesh.AnchorAt(r.At, r.Stored))
+	m.anchor(c.stream, feed.AnchorAt(r.At, r.Stored))
 	if c.track.Done.Has(r.At) {
 		return
 	}
@@ -126,7 +126,7 @@ func (m *Machine) pass(c *cursor, r mesh.Record) {
 		c.waiting = max(0, c.waiting-1)
 	}
 	switch {
-	case errors.Is(r.Fault, mesh.ErrNewer):
+	case errors.Is(r.Fault, feed.ErrNewer):
 		m.needsUpgrade(r.ID)
 	case r.Fault != nil:
 		c.track.Done.Add(r.At-1, r.At)
@@ -141,7 +141,7 @@ func (m *Machine) pass(c *cursor, r mesh.Record) {
 	}
 }
 
-func (m *Machine) passMention(r mesh.Record) {
+func (m *Machine) passMention(r feed.Record) {
 	m.mentions.waiting = max(0, m.mentions.waiting-1)
 	ch, e := m.channels[r.Channel], m.entries[r.ID]
 	wanted := ch != nil && r.Mentioned && !m.own(r) && r.Seq > ch.Heard && !ch.live.track.Done.Has(r.Seq)
@@ -172,7 +172,7 @@ func (m *Machine) needsUpgrade(id string) {
 	}
 }
 
-func (m *Machine) admit(c *cursor, track *mesh.Track, r mesh.Record) *entry {
+func (m *Machine) admit(c *cursor, track *feed.Track, r feed.Record) *entry {
 	e := &entry{Record: r, cursor: c, track: track}
 	if c.stream != nil {
 		last := m.position.Repeats[c.stream.name]

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -262,7 +262,7 @@ func (w *world) confirm(it message.Item) {
 	ref, _ := message.ParseID(it.ID)
 	// After a stream has gone backwards, the id may name another message than the one that was shown.
 	named := []*sent{w.byTime[it.Time.UnixNano()]}
-	found := map[string]mesh.Record{}
+	found := map[string]feed.Record{}
 	if now := w.streamOf(named[0].feed).at(ref.Seq); now != nil && now.post == nil {
 		if named = append(named, now); len(w.m.Unbuffered([]message.Ref{ref})) > 0 {
 			found[now.ID] = now.Record

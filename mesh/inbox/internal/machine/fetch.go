@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 )
 
 // lagPause is the wait for a replica that lacks what news has promised.
@@ -16,7 +16,7 @@ func (m *Machine) fetchesEarly(c *cursor) bool { return c.channel == nil && !c.h
 // Fetch reads the messages that follow a place in a feed. It ends with [Fetch.Done].
 type Fetch struct {
 	ticket
-	Feed        mesh.Feed
+	Feed        feed.Feed
 	After       uint64
 	N, MaxBytes int
 	// End is how far the feed is thought to go. If a page stops short of it with nothing
@@ -31,12 +31,12 @@ type Fetch struct {
 }
 
 // Skips reports whether posts may have aged out ahead of a page. If so, Done needs the stream's first sequence.
-func (f Fetch) Skips(page mesh.Page) bool {
+func (f Fetch) Skips(page feed.Page) bool {
 	return f.cursor.channel != nil && lead(page) > max(f.After, f.emptyUpTo)
 }
 
 // lead returns the last place before a page's first message.
-func lead(page mesh.Page) uint64 {
+func lead(page feed.Page) uint64 {
 	if len(page.Records) > 0 {
 		return page.Records[0].At - 1
 	}
@@ -67,7 +67,7 @@ func (t *try) fetch(c *cursor, n, maxBytes int) {
 }
 
 // Done ends a Fetch. first is the stream's first sequence, or 0 unless the job Skips.
-func (job Fetch) Done(m *Machine, page mesh.Page, first uint64, now time.Time) {
+func (job Fetch) Done(m *Machine, page feed.Page, first uint64, now time.Time) {
 	c := job.cursor
 	if job.After > c.fetchedUpTo || c.channel != nil && m.channels[c.channel.name] != c.channel {
 		m.end(job.ticket, false) // the cursor has been moved back, or its channel left
@@ -122,7 +122,7 @@ func (job Fetch) Done(m *Machine, page mesh.Page, first uint64, now time.Time) {
 // Seek reads on in the mailbox, past the buffer, for replies to a message. It ends with [Seek.Done].
 type Seek struct {
 	ticket
-	Feed        mesh.Feed
+	Feed        feed.Feed
 	After       uint64
 	N, MaxBytes int
 
@@ -143,7 +143,7 @@ func (t *try) seek(replyTo string) {
 }
 
 // Done ends a Seek.
-func (job Seek) Done(m *Machine, page mesh.Page, now time.Time) {
+func (job Seek) Done(m *Machine, page feed.Page, now time.Time) {
 	if !m.accept(job.ticket) {
 		return
 	}
@@ -154,7 +154,7 @@ func (job Seek) Done(m *Machine, page mesh.Page, now time.Time) {
 	m.shed([]*cursor{m.mail}, now)
 	for _, r := range page.Records {
 		if r.ReplyTo == job.replyTo && r.Fault == nil && m.entries[r.ID] == nil && !m.mail.track.Done.Has(r.Seq) {
-			m.anchor(m.mailbox, mesh.AnchorAt(r.At, r.Stored))
+			m.anchor(m.mailbox, feed.AnchorAt(r.At, r.Stored))
 			m.admit(m.mail, m.mail.track, r)
 		}
 	}

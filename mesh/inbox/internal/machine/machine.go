@@ -26,8 +26,10 @@ package machine
 import (
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // Config is what a machine is told once.
@@ -52,7 +54,7 @@ type Machine struct {
 	// tick orders the moments at which sources go stale or fail, and calls begin.
 	tick uint64
 
-	position mesh.Position
+	position feed.Position
 	stored   source
 	revision uint64
 	// edits counts the changes to the position that must be stored, and saved those that are.
@@ -64,9 +66,9 @@ type Machine struct {
 	mail, mentions      *cursor
 	seeking             source
 	// quiet is the mail past the buffer that wakes nobody.
-	quiet mesh.Spans
+	quiet feed.Spans
 
-	card     mesh.Card
+	card     directory.Card
 	channels map[string]*channel
 	ordered  []*channel // by name
 	// followed says that the card was given once, so any further channel is a new membership.
@@ -96,11 +98,11 @@ func New(cfg Config) *Machine {
 		channels: map[string]*channel{}, entries: map[string]*entry{}, newer: map[string]bool{}, requests: &cursor{}, told: map[*[]string]bool{},
 	}
 	m.News, m.Claims = News{m}, Claims{m}
-	m.mailbox = &stream{name: mesh.MailTrack, feed: mesh.Mailbox(cfg.Agent)}
-	m.posts = &stream{source: source{what: "channels"}, name: "posts", feed: mesh.Posts("*", "*")}
-	m.log = &stream{source: source{what: "deadlines"}, name: mesh.DeadlineTrack, feed: mesh.Copies(cfg.Agent)}
-	m.mail = &cursor{source: source{stale: always}, keepsGaps: true, stream: m.mailbox, feed: m.mailbox.feed, track: m.position.Track(mesh.MailTrack)}
-	m.mentions = &cursor{source: source{what: "mentions", stale: always}, stream: m.posts, feed: mesh.Mentions(cfg.Agent), track: m.position.Track("mentions")}
+	m.mailbox = &stream{name: feed.MailTrack, feed: feed.Mailbox(cfg.Agent)}
+	m.posts = &stream{source: source{what: "channels"}, name: "posts", feed: feed.Posts("*", "*")}
+	m.log = &stream{source: source{what: "deadlines"}, name: task.DeadlineTrack, feed: feed.Copies(cfg.Agent)}
+	m.mail = &cursor{source: source{stale: always}, keepsGaps: true, stream: m.mailbox, feed: m.mailbox.feed, track: m.position.Track(feed.MailTrack)}
+	m.mentions = &cursor{source: source{what: "mentions", stale: always}, stream: m.posts, feed: feed.Mentions(cfg.Agent), track: m.position.Track("mentions")}
 	m.SetRoles(cfg.Roles)
 	return m
 }

@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/framing"
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
@@ -53,10 +54,10 @@ func TestPromisesHoldInAnyOrderOfEvents(t *testing.T) {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{t: t, Rand: rand.New(rand.NewPCG(seed, 0)), limits: smallLimits, now: time.Unix(1e9, 0)}
-	w.clock, w.byTime, w.card.Channels = w.now, map[int64]*sent{}, map[string]mesh.Membership{}
+	w.clock, w.byTime, w.card.Channels = w.now, map[int64]*sent{}, map[string]directory.Membership{}
 	w.cfg = Config{Agent: me, Roles: pick(w, nil, []string{goodRole}, []string{brokenRole, goodRole}), Claims: pick(w, 1, 3), Clustered: w.IntN(4) == 0, Render: framing.Inbox}
 	for _, name := range channelNames[:w.IntN(len(channelNames)+1)] {
-		w.card.Channels[name] = mesh.Membership{Mode: Normal}
+		w.card.Channels[name] = directory.Membership{Mode: Normal}
 	}
 	w.start()
 	return w
@@ -91,21 +92,21 @@ var allEvents = []struct {
 	{(*world).stepClock, 1, false},
 }
 
-func (w *world) draft(kind message.Kind) mesh.Record {
+func (w *world) draft(kind message.Kind) feed.Record {
 	size := pick(w, 1, 20, 20, 200, 200, 200, 200, 20, 1500, 5000, pick(w, 1, 5000, longestText))
-	r := mesh.Record{Item: message.Item{Kind: kind, From: pick(w, "ann", "cat", "dan"), Text: letters[w.IntN(40):][:size]}}
+	r := feed.Record{Item: message.Item{Kind: kind, From: pick(w, "ann", "cat", "dan"), Text: letters[w.IntN(40):][:size]}}
 	if w.IntN(40) == 0 {
-		r.Fault = pick(w, mesh.ErrNewer, error(message.Invalid))
+		r.Fault = pick(w, feed.ErrNewer, error(message.Invalid))
 	}
 	return r
 }
 
-var question = mesh.Mailbox("ann").Store().ID(1)
+var question = feed.Mailbox("ann").Store.ID(1)
 
 func (w *world) sendMail() {
 	r := w.draft(message.DM)
 	r.ReplyTo = pick(w, "", "", "", question)
-	s := w.store(mesh.Mailbox(me), r)
+	s := w.store(feed.Mailbox(me), r)
 	s.owed, w.news = r.Fault == nil, append(w.news, func() { w.m.News.Mail(s.Record) })
 	w.log("mail %d from %s, %d bytes", s.Seq, s.From, len(s.Text))
 }
@@ -115,21 +116,21 @@ func (w *world) sendPost() {
 	r.Channel, r.From = pick(w, channelNames...), pick(w, r.From, r.From, r.From, me)
 	_, member := w.card.Channels[r.Channel]
 	r.Mentioned = member && r.From != me && r.Fault == nil && w.IntN(8) == 0
-	s := w.store(mesh.Posts(r.Channel, "*"), r)
+	s := w.store(feed.Posts(r.Channel, "*"), r)
 	if s.owed = member && r.From != me && r.Fault == nil; member {
-		w.news = append(w.news, func() { w.m.News.Post(s.Channel, s.From, mesh.AnchorAt(s.Seq, s.Stored)) })
+		w.news = append(w.news, func() { w.m.News.Post(s.Channel, s.From, feed.AnchorAt(s.Seq, s.Stored)) })
 	}
 	w.log("post %d in %s from %s, %d bytes, mention %v", s.Seq, s.Channel, s.From, len(s.Text), s.Mentioned)
 	if r.Mentioned && w.IntN(5) > 0 { // or its sender died first
-		pointer := w.store(mesh.Mentions(me), mesh.Record{})
-		pointer.post, w.news = s, append(w.news, func() { w.m.News.Mention(mesh.AnchorAt(pointer.Seq, pointer.Stored)) })
+		pointer := w.store(feed.Mentions(me), feed.Record{})
+		pointer.post, w.news = s, append(w.news, func() { w.m.News.Mention(feed.AnchorAt(pointer.Seq, pointer.Stored)) })
 	}
 }
 
 func (w *world) sendRequest() {
 	r := w.draft(message.Anycast)
 	r.Role, r.Fault = goodRole, nil
-	s := w.store(mesh.Requests(goodRole), r)
+	s := w.store(feed.Requests(goodRole), r)
 	s.owed, w.news = len(w.cfg.Roles) > 0, append(w.news, func() { w.m.News.Queue(goodRole) })
 	w.log("request %d, %d bytes", s.Seq, len(s.Text))
 }
@@ -300,7 +301,7 @@ func (w *world) goBackwards() {
 func (w *world) changeSettings() {
 	w.calm()
 	name := pick(w, channelNames...)
-	w.changeCard(func(card *mesh.Card) {
+	w.changeCard(func(card *directory.Card) {
 		_, member := card.Channels[name]
 		switch {
 		case w.IntN(2) == 0:
@@ -311,7 +312,7 @@ func (w *world) changeSettings() {
 				s.owed = s.owed && s.Channel != name
 			}
 		default:
-			card.Channels[name] = mesh.Membership{Mode: pick(w, Normal, Quiet), Joined: w.posts.last, Heard: w.posts.last, After: w.posts.last - w.Uint64N(w.posts.last-w.posts.first+1)}
+			card.Channels[name] = directory.Membership{Mode: pick(w, Normal, Quiet), Joined: w.posts.last, Heard: w.posts.last, After: w.posts.last - w.Uint64N(w.posts.last-w.posts.first+1)}
 		}
 	})
 	w.log("card: %+v", w.card)
@@ -397,7 +398,7 @@ func (w *world) checkNothingClearedUnshown() {
 
 // checkNothingLost reads to the end, and finds every message confirmed or reported.
 func (w *world) checkNothingLost() {
-	w.changeCard(func(card *mesh.Card) { card.Attention = DND })
+	w.changeCard(func(card *directory.Card) { card.Attention = DND })
 	w.m.SetCard(w.card)
 	for _, reader := range []Reader{1, 2} {
 		w.release(reader, w.m.Leases(reader), time.Time{})

@@ -1,6 +1,6 @@
 package machine
 
-import "github.com/meshmail/meshmail/mesh"
+import "github.com/meshmail/meshmail/mesh/feed"
 
 // News tells a machine what the broker has announced.
 type News struct{ m *Machine }
@@ -9,10 +9,10 @@ type News struct{ m *Machine }
 func (c *cursor) expect() { c.waiting, c.heard = c.waiting+1, c.heard+1 }
 
 // Mail is news of a message in the agent's mailbox.
-func (v News) Mail(r mesh.Record) {
+func (v News) Mail(r feed.Record) {
 	m := v.m
 	c := m.mail
-	m.hear(m.mailbox, mesh.AnchorAt(r.At, r.Stored))
+	m.hear(m.mailbox, feed.AnchorAt(r.At, r.Stored))
 	if c.newest = max(c.newest, r.Seq); r.Seq > c.fetchedUpTo {
 		c.expect()
 	}
@@ -26,7 +26,7 @@ func (v News) Mail(r mesh.Record) {
 }
 
 // Post is news of a post.
-func (v News) Post(channel, from string, at mesh.Anchor) {
+func (v News) Post(channel, from string, at feed.Anchor) {
 	m := v.m
 	m.hear(m.posts, at)
 	ch := m.channels[channel]
@@ -44,7 +44,7 @@ func (v News) Post(channel, from string, at mesh.Anchor) {
 }
 
 // Mention is news of a pointer to a post that mentions the agent.
-func (v News) Mention(at mesh.Anchor) {
+func (v News) Mention(at feed.Anchor) {
 	m := v.m
 	m.hear(m.posts, at)
 	if c := m.mentions; at.Seq > c.fetchedUpTo {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 )
 
 // Load reads the stored position. It ends with [Load.Done].
@@ -13,7 +13,7 @@ type Load struct{ ticket }
 // Save replaces the stored position, if that still has the revision. It ends with [Save.Done].
 type Save struct {
 	ticket
-	Position mesh.Position
+	Position feed.Position
 	Revision uint64
 	edits    int
 }
@@ -42,7 +42,7 @@ func (m *Machine) Store(c *Call, now time.Time) Step {
 }
 
 // Loaded merges in the stored position, which another process under this name may have moved.
-func (job Load) Done(m *Machine, stored mesh.Position, revision uint64) {
+func (job Load) Done(m *Machine, stored feed.Position, revision uint64) {
 	m.accept(job.ticket)
 	if m.loaded && revision == m.revision {
 		return
@@ -72,12 +72,12 @@ func (m *Machine) Note(texts ...string) {
 }
 
 // ReadMail returns the confirmed mail, which may be deleted. It is not sure while the mailbox is in doubt.
-func (m *Machine) ReadMail() (read mesh.Spans, sure bool) {
+func (m *Machine) ReadMail() (read feed.Spans, sure bool) {
 	return slices.Clone(m.mail.track.Done), m.usable(m.mailbox)
 }
 
 // Settled returns the places in the agent's log whose deadlines need no more watching.
-func (m *Machine) Settled() mesh.Spans { return slices.Clone(m.position.Track(m.log.name).Done) }
+func (m *Machine) Settled() feed.Spans { return slices.Clone(m.position.Track(m.log.name).Done) }
 
 // Settle adds to the places that Settled returns.
 func (m *Machine) Settle(after, upTo uint64) {

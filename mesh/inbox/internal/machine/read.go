@@ -6,8 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // Reader names a holder of leases. It is never 0.
@@ -49,7 +50,7 @@ func (m *Machine) Read(c *Call, reader Reader, q Query, now time.Time, skew time
 	if !t.ready(hasMail) {
 		return t.Step
 	}
-	var offers []mesh.Offer
+	var offers []task.Offer
 	if q.ReplyTo == "" {
 		offers = m.offers()
 	}
@@ -80,7 +81,7 @@ func (t *try) fill(q Query) (ranks [rankCount]rank) {
 	if t.usable(t.mailbox) {
 		cursors[mailRank], cursors[requestRank] = []*cursor{t.mail}, []*cursor{t.requests}
 	}
-	if ref, _ := message.ParseID(q.ReplyTo); t.usable(t.posts) && (q.ReplyTo == "" || ref.Store == t.posts.feed.Store()) {
+	if ref, _ := message.ParseID(q.ReplyTo); t.usable(t.posts) && (q.ReplyTo == "" || ref.Store == t.posts.feed.Store) {
 		cursors[mentionRank], cursors[liveRank], cursors[replayRank] = []*cursor{t.mentions}, t.channelCursors(false, true), t.channelCursors(true, true)
 	}
 	want := 2 * q.Budget
@@ -114,7 +115,7 @@ func (t *try) fill(q Query) (ranks [rankCount]rank) {
 }
 
 // compose gathers what an answer is made from.
-func (t *try) compose(q Query, ranks [rankCount]rank, offers []mesh.Offer, now time.Time) message.Selection {
+func (t *try) compose(q Query, ranks [rankCount]rank, offers []task.Offer, now time.Time) message.Selection {
 	read := message.Selection{Budget: q.Budget, Limit: q.Limit, Now: now, Lead: q.Lead, AckCommand: q.AckCommand, Ranks: make([][]message.Item, rankCount)}
 	for i, r := range ranks {
 		read.Ranks[i], read.Unlisted = make([]message.Item, len(r.ready)), read.Unlisted+r.unlisted
@@ -187,7 +188,7 @@ func (t *try) lease(reader Reader, q Query) {
 			t.edits++
 		}
 		if e.cursor == t.requests {
-			t.position.AddChain(roleTrackName(e.Role), mesh.Chain{mesh.AnchorAt(e.Seq, e.Stored)})
+			t.position.AddChain(roleTrackName(e.Role), feed.Chain{feed.AnchorAt(e.Seq, e.Stored)})
 		}
 		t.recent.add(e.Item)
 	}

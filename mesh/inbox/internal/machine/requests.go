@@ -4,18 +4,19 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/feed"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/mesh/task"
 )
 
 // queue is the last look at one role's requests.
 type queue struct {
 	source
-	mesh.Queue
+	task.Queue
 	role  string
 	store message.Store
 	// track holds only marks: how far into a long request the agent has read.
-	track *mesh.Track
+	track *feed.Track
 }
 
 // forget drops the offers, so that none is made again before a new look.
@@ -23,13 +24,13 @@ func (q *queue) forget() { q.Offers, q.stale = nil, always }
 
 func roleTrackName(role string) string { return "@" + role }
 
-func (m *Machine) roleTrack(role string) *mesh.Track { return m.position.Track(roleTrackName(role)) }
+func (m *Machine) roleTrack(role string) *feed.Track { return m.position.Track(roleTrackName(role)) }
 
 // SetRoles replaces the queues that reads take from. News of them must already be flowing. Claimed requests stay.
 func (m *Machine) SetRoles(roles []string) {
 	var queues []*queue
 	for _, role := range roles {
-		q := &queue{source: source{what: "the requests of role " + role, stale: always}, role: role, store: mesh.Requests(role).Store(), track: m.roleTrack(role)}
+		q := &queue{source: source{what: "the requests of role " + role, stale: always}, role: role, store: feed.Requests(role).Store, track: m.roleTrack(role)}
 		if i := slices.IndexFunc(m.queues, func(q *queue) bool { return q.role == role }); i >= 0 {
 			q = m.queues[i]
 		}
@@ -57,7 +58,7 @@ func (t *try) survey() {
 }
 
 // Done ends a Survey. newer lists the requests that a later release wrote.
-func (job Survey) Done(m *Machine, view mesh.Queue, newer []string) {
+func (job Survey) Done(m *Machine, view task.Queue, newer []string) {
 	m.accept(job.ticket)
 	q := job.queue
 	if len(view.Offers) > 0 && (len(q.Offers) == 0 || view.Waiting > q.Waiting) && !view.Offers[0].Redelivered {
@@ -69,11 +70,11 @@ func (job Survey) Done(m *Machine, view mesh.Queue, newer []string) {
 		m.needsUpgrade(id)
 	}
 	// A mark goes with its request, and with a request whose sequence has been given to another.
-	maps.DeleteFunc(q.track.Shown, func(seq uint64, _ mesh.Mark) bool { return seq < view.First })
+	maps.DeleteFunc(q.track.Shown, func(seq uint64, _ feed.Mark) bool { return seq < view.First })
 	name := roleTrackName(q.role)
-	m.position.SetAnchors(name, slices.DeleteFunc(m.position.Anchors[name], func(chain mesh.Chain) bool {
+	m.position.SetAnchors(name, slices.DeleteFunc(m.position.Anchors[name], func(chain feed.Chain) bool {
 		a := chain.Top()
-		if slices.ContainsFunc(view.Offers, func(o mesh.Offer) bool { return o.Seq == a.Seq && o.Stored.UnixNano() != a.Time }) {
+		if slices.ContainsFunc(view.Offers, func(o task.Offer) bool { return o.Seq == a.Seq && o.Stored.UnixNano() != a.Time }) {
 			delete(q.track.Shown, a.Seq)
 		}
 		_, marked := q.track.Shown[a.Seq]
@@ -82,19 +83,19 @@ func (job Survey) Done(m *Machine, view mesh.Queue, newer []string) {
 }
 
 // offers returns the oldest requests, as many as the agent may still claim.
-func (m *Machine) offers() []mesh.Offer {
-	var offers []mesh.Offer
-	var heads [][]mesh.Offer
+func (m *Machine) offers() []task.Offer {
+	var offers []task.Offer
+	var heads [][]task.Offer
 	free := m.cfg.Claims - len(m.requests.entries)
 	for _, q := range m.queues {
 		heads, free = append(heads, q.Offers), free-q.Mine
 	}
 	// Time only chooses between queues. Each keeps its own order, whatever the broker's clock did.
 	for len(offers) < free {
-		if heads = slices.DeleteFunc(heads, func(rest []mesh.Offer) bool { return len(rest) == 0 }); len(heads) == 0 {
+		if heads = slices.DeleteFunc(heads, func(rest []task.Offer) bool { return len(rest) == 0 }); len(heads) == 0 {
 			break
 		}
-		slices.SortStableFunc(heads, func(a, b []mesh.Offer) int { return a[0].Time.Compare(b[0].Time) })
+		slices.SortStableFunc(heads, func(a, b []task.Offer) int { return a[0].Time.Compare(b[0].Time) })
 		if o := heads[0][0]; m.entries[o.ID] == nil {
 			offers = append(offers, o)
 		}
@@ -106,13 +107,13 @@ func (m *Machine) offers() []mesh.Offer {
 // Take claims requests of one role. The driver calls [Take.Took] for each that it gets, and ends with [Take.Done].
 type Take struct {
 	ticket
-	Offers []mesh.Offer
+	Offers []task.Offer
 	queue  *queue
 }
 
 // take claims the offers that an answer has room for, and reports whether there are any. Another holder may get them first.
-func (t *try) take(offers []mesh.Offer, shown []message.Item) bool {
-	offers = slices.DeleteFunc(offers, func(o mesh.Offer) bool {
+func (t *try) take(offers []task.Offer, shown []message.Item) bool {
+	offers = slices.DeleteFunc(offers, func(o task.Offer) bool {
 		return !slices.ContainsFunc(shown, func(it message.Item) bool { return it.MessageID() == o.ID })
 	})
 	if len(offers) == 0 {
@@ -120,13 +121,13 @@ func (t *try) take(offers []mesh.Offer, shown []message.Item) bool {
 	}
 	q := t.queues[slices.IndexFunc(t.queues, func(q *queue) bool { return q.role == offers[0].Role })]
 	t.need(&t.taking, nil, func(pass ticket) Job {
-		return Take{pass, slices.DeleteFunc(offers, func(o mesh.Offer) bool { return o.Role != q.role }), q}
+		return Take{pass, slices.DeleteFunc(offers, func(o task.Offer) bool { return o.Role != q.role }), q}
 	})
 	return true
 }
 
 // Took puts a claimed request in the buffer.
-func (job Take) Took(m *Machine, o mesh.Offer) { m.admit(m.requests, job.queue.track, o.Record) }
+func (job Take) Took(m *Machine, o task.Offer) { m.admit(m.requests, job.queue.track, o.Record) }
 
 // Done ends a Take.
 func (job Take) Done(m *Machine) {

@@ -7,7 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/directory"
+	"github.com/meshmail/meshmail/mesh/feed"
 )
 
 // stream guards the position against a stream that has gone backwards, through damage or an older copy.
@@ -16,11 +17,11 @@ import (
 type stream struct {
 	source
 	name string
-	feed mesh.Feed
+	feed feed.Feed
 	// generation changes with each doubt, which spoils the jobs under way.
 	generation int
 	// heard is the last news. reused, unless 0, is a sequence that news has shown to be given twice.
-	heard  mesh.Anchor
+	heard  feed.Anchor
 	reused uint64
 	// shortSince is when a server that may lag first said that the stream is shorter than it was.
 	shortSince time.Time
@@ -66,7 +67,7 @@ func (m *Machine) cursors(s *stream) []*cursor {
 	return nil
 }
 
-func (m *Machine) tracks(s *stream) (tracks []*mesh.Track) {
+func (m *Machine) tracks(s *stream) (tracks []*feed.Track) {
 	for name, track := range m.position.Tracks {
 		if name == s.name || s == m.posts && (track == m.mentions.track || strings.HasPrefix(name, "#")) {
 			tracks = append(tracks, track)
@@ -95,23 +96,23 @@ func (m *Machine) reach(s *stream) (seq uint64) {
 }
 
 // chain returns the anchors of a stream that is not in doubt.
-func (m *Machine) chain(s *stream) mesh.Chain {
+func (m *Machine) chain(s *stream) feed.Chain {
 	if chains := m.position.Anchors[s.name]; len(chains) > 0 {
 		return chains[0]
 	}
 	return nil
 }
 
-func (m *Machine) anchor(s *stream, a mesh.Anchor) {
+func (m *Machine) anchor(s *stream, a feed.Anchor) {
 	if chains := m.position.Anchors[s.name]; len(chains) > 0 {
 		chains[0] = chains[0].With(a)
 	} else {
-		m.position.SetAnchors(s.name, mesh.Chain{a})
+		m.position.SetAnchors(s.name, feed.Chain{a})
 	}
 }
 
 // hear takes in where a message was stored, which can show that its stream went backwards with no reconnect.
-func (m *Machine) hear(s *stream, a mesh.Anchor) {
+func (m *Machine) hear(s *stream, a feed.Anchor) {
 	top := m.chain(s).Top()
 	switch {
 	case a.Seq <= s.heard.Seq && (a.Time > s.heard.Time || !m.cfg.Clustered):
@@ -128,9 +129,9 @@ func (m *Machine) hear(s *stream, a mesh.Anchor) {
 // Check compares a stream with what is remembered of it. The driver calls Judge, and ends it with [Check.Done].
 type Check struct {
 	ticket
-	Feed mesh.Feed
+	Feed feed.Feed
 
-	chains        []mesh.Chain
+	chains        []feed.Chain
 	reach, reused uint64
 	// trusted says that a short stream is believed.
 	trusted bool
@@ -147,7 +148,7 @@ func (m *Machine) check(t ticket, s *stream, now time.Time) Job {
 
 // Verdict is the result of a Check.
 type Verdict struct {
-	mesh.Extent
+	feed.Extent
 	// Backwards says that the stream is as it was only up to Keep.
 	Backwards bool
 	Keep      uint64
@@ -155,10 +156,10 @@ type Verdict struct {
 }
 
 // Judge works out the verdict from a stream's extent. storedAt returns when a message was stored, or zero if it is not there.
-func (c Check) Judge(extent mesh.Extent, storedAt func(seq uint64) (time.Time, error)) (Verdict, error) {
-	v, last := Verdict{Extent: extent, Keep: extent.Last}, mesh.AnchorAt(extent.Last, extent.LastStored)
+func (c Check) Judge(extent feed.Extent, storedAt func(seq uint64) (time.Time, error)) (Verdict, error) {
+	v, last := Verdict{Extent: extent, Keep: extent.Last}, feed.AnchorAt(extent.Last, extent.LastStored)
 	short := extent.Last < c.reach
-	if short && !c.trusted && !slices.ContainsFunc(c.chains, func(chain mesh.Chain) bool {
+	if short && !c.trusted && !slices.ContainsFunc(c.chains, func(chain feed.Chain) bool {
 		return chain.Top().Seq > last.Seq && chain.Top().Time < last.Time // a server that merely lags has nothing newer
 	}) {
 		return Verdict{unsure: true}, nil
@@ -180,7 +181,7 @@ func (c Check) Judge(extent mesh.Extent, storedAt func(seq uint64) (time.Time, e
 					return Verdict{}, err
 				}
 				// Read mail is deleted from the middle too, so a gap is no sign of a change.
-				same = a == mesh.AnchorAt(a.Seq, stored) || stored.IsZero() && !changed
+				same = a == feed.AnchorAt(a.Seq, stored) || stored.IsZero() && !changed
 			}
 			if same {
 				keep = a.Seq
@@ -197,7 +198,7 @@ func (c Check) Judge(extent mesh.Extent, storedAt func(seq uint64) (time.Time, e
 
 // Lower moves a card's memberships back to what the verdict on the posts keeps.
 // That must be stored before Done, which forgets the anchors that showed the need.
-func (v Verdict) Lower(card *mesh.Card) {
+func (v Verdict) Lower(card *directory.Card) {
 	for name, m := range card.Channels {
 		m.After, m.Heard = min(m.After, v.Keep), min(m.Heard, v.Keep)
 		card.Channels[name] = m
@@ -224,7 +225,7 @@ func (job Check) Done(m *Machine, v Verdict, now time.Time) {
 	}
 	// The chains now agree, so one will do.
 	anchors := slices.Concat(m.position.Anchors[s.name]...)
-	slices.SortFunc(anchors, func(a, b mesh.Anchor) int { return cmp.Compare(a.Seq, b.Seq) })
+	slices.SortFunc(anchors, func(a, b feed.Anchor) int { return cmp.Compare(a.Seq, b.Seq) })
 	m.position.SetAnchors(s.name)
 	for _, a := range anchors {
 		if !v.Backwards || a.Seq <= v.Keep {
@@ -232,7 +233,7 @@ func (job Check) Done(m *Machine, v Verdict, now time.Time) {
 		}
 	}
 	if v.Last > 0 {
-		m.anchor(s, mesh.AnchorAt(v.Last, v.LastStored))
+		m.anchor(s, feed.AnchorAt(v.Last, v.LastStored))
 	}
 	if s == m.mailbox {
 		c := m.mail
@@ -247,11 +248,11 @@ func (job Check) Done(m *Machine, v Verdict, now time.Time) {
 
 // cut forgets all that is known of a stream above keep.
 func (m *Machine) cut(s *stream, keep uint64) {
-	s.heard, s.reused = mesh.Anchor{}, 0
+	s.heard, s.reused = feed.Anchor{}, 0
 	m.edits++
 	for _, track := range m.tracks(s) {
 		track.Done.Cut(keep)
-		maps.DeleteFunc(track.Shown, func(seq uint64, _ mesh.Mark) bool { return seq > keep })
+		maps.DeleteFunc(track.Shown, func(seq uint64, _ feed.Mark) bool { return seq > keep })
 	}
 	if s == m.log {
 		return

@@ -1,0 +1,177 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/meshmail/meshmail/mesh/internal/store"
+	"github.com/meshmail/meshmail/mesh/internal/wire"
+)
+
+// Watcher hears of new messages. Its methods are called one at a time and must not block.
+type Watcher interface {
+	Mail(Record)
+	Post(channel, from string, at Anchor)
+	Mention(at Anchor)
+	Queue(role string)
+	// Card says that another process has changed the agent's card.
+	Card()
+	// Missed says that news may have been lost, so every feed needs another look.
+	Missed()
+	// Poll is Missed as a matter of routine: a cluster can lose news unnoticed.
+	Poll()
+}
+
+// Watch is a subscription to news of an agent's feeds.
+type Watch struct {
+	c      *Client
+	to     Watcher
+	news   chan *store.Signal
+	sync   chan struct{}
+	missed chan struct{}
+	ended  chan struct{}
+
+	mu   sync.Mutex
+	subs map[string]*store.Subscription
+}
+
+// Watch reports news of the agent's mail, mentions and roles until ctx ends,
+// and makes the agent count as online.
+func (c *Client) Watch(ctx context.Context, to Watcher, roles []string) (*Watch, error) {
+	w := &Watch{
+		c: c, to: to, news: make(chan *store.Signal, 1024), sync: make(chan struct{}),
+		missed: make(chan struct{}, 1), ended: make(chan struct{}), subs: map[string]*store.Subscription{},
+	}
+	me := c.store.Agent()
+	err := errors.Join(w.add(wire.Live(wire.Mailbox(me))), w.add(wire.Live(wire.Mention(me, "*", "*"))), w.add(wire.Here(me)))
+	if err = errors.Join(err, w.FollowRoles(roles)); err != nil {
+		return nil, err
+	}
+	c.store.Signals.OnMissed(func() {
+		select {
+		case w.missed <- struct{}{}:
+		default:
+		}
+	})
+	go w.run(ctx)
+	return w, nil
+}
+
+func (w *Watch) add(subject string) (err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.subs[subject] == nil {
+		w.subs[subject], err = w.c.store.Signals.Listen(subject, w.news)
+	}
+	return err
+}
+
+// FollowRoles adds the requests of roles to the news.
+func (w *Watch) FollowRoles(roles []string) (err error) {
+	for _, role := range roles {
+		err = errors.Join(err, w.add(wire.Live(wire.Ask(role, "*"))), w.add(wire.Nudge(role)))
+	}
+	return err
+}
+
+// Follow adds a channel's posts to the news.
+func (w *Watch) Follow(channel string) error { return w.add(wire.Live(wire.Post(channel, "*"))) }
+
+// Unfollow undoes Follow.
+func (w *Watch) Unfollow(channel string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	subject := wire.Live(wire.Post(channel, "*"))
+	_ = w.subs[subject].Unsubscribe() // fails only if there is nothing to undo
+	delete(w.subs, subject)
+}
+
+// Sync returns once the watcher has heard of every send that returned before the call.
+func (w *Watch) Sync(ctx context.Context) error {
+	if err := w.c.store.Signals.Flush(ctx); err != nil {
+		return err
+	}
+	// The first has the loop empty its queue; the second waits until it has.
+	for range 2 {
+		select {
+		case w.sync <- struct{}{}:
+		case <-w.ended:
+			return context.Canceled
+		}
+	}
+	return nil
+}
+
+func (w *Watch) run(ctx context.Context) {
+	defer close(w.ended)
+	me := w.c.store.Agent()
+	mailbox := Mailbox(me)
+	reconnects := w.c.store.Signals.Reconnects()
+	// The reconnect callback may still be on its way, and the watcher must hear of a reconnect before what follows it.
+	checkLink := func() {
+		if now := w.c.store.Signals.Reconnects(); now != reconnects {
+			reconnects = now
+			w.to.Missed()
+		}
+	}
+	var poll <-chan time.Time
+	if w.c.store.Clustered() {
+		poll = time.Tick(2 * time.Second)
+	}
+	for {
+		select {
+		case <-poll:
+			w.to.Poll()
+		case m := <-w.news:
+			checkLink()
+			w.tell(mailbox, m)
+		case <-w.missed:
+			w.to.Missed()
+		case <-w.sync:
+			queued := len(w.news)
+			checkLink()
+			for range queued {
+				w.tell(mailbox, <-w.news)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+var (
+	liveMail    = strings.TrimSuffix(wire.Live(wire.Mail("", "")), ".")
+	livePost    = strings.TrimSuffix(wire.Live(wire.Post("", "")), ".")
+	liveMention = strings.TrimSuffix(wire.Live(wire.Mention("", "", "")), "..")
+	liveAsk     = strings.TrimSuffix(wire.Live(wire.Ask("", "")), ".")
+)
+
+func (w *Watch) tell(mailbox Feed, m *store.Signal) {
+	is := func(prefix string) bool { return strings.HasPrefix(m.Subject, prefix) }
+	switch {
+	case is(wire.Here("")):
+		if len(m.Data) > 0 && string(m.Data) != wire.Token(w.c.directory.CardRevision()) {
+			w.to.Card()
+		}
+	case is(wire.Nudge("")):
+		w.to.Queue(wire.FromEnd(m.Subject, 0))
+	case is(liveAsk):
+		w.to.Queue(wire.FromEnd(m.Subject, 1))
+	default:
+		s := store.FromNews(m)
+		switch {
+		case s.Seq == 0:
+			w.to.Missed()
+		case is(liveMail):
+			s.Subject = m.Subject
+			w.to.Mail(w.c.Decode(mailbox, s))
+		case is(livePost):
+			w.to.Post(wire.FromEnd(m.Subject, 1), wire.FromEnd(m.Subject, 0), AnchorAt(s.Seq, s.Time))
+		case is(liveMention):
+			w.to.Mention(AnchorAt(s.Seq, s.Time))
+		}
+	}
+}

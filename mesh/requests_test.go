@@ -37,7 +37,7 @@ func newRoleMesh(t *testing.T, flags ...string) roleMesh {
 }
 
 func (m roleMesh) alone(name string, roles ...string) *sidecar.Sidecar {
-	s, err := sidecar.Alone(m.T.Context(), sidecar.Config{Home: m.Home, Space: mt.Space, Agent: name, Roles: roles, Program: mt.Binary(m.T)})
+	s, err := sidecar.OpenWithoutName(m.T.Context(), sidecar.Config{Home: m.Home, Space: mt.Space, Agent: name, Roles: roles, Program: mt.Binary(m.T)})
 	mt.Must(m.T, err)
 	m.T.Cleanup(s.Close)
 	return s

@@ -15,7 +15,7 @@ func Operate(ctx context.Context, cfg Config) (*admin.Operator, error) {
 	if cfg.Invitation != nil {
 		return nil, message.Denied.Errorf("this takes the mesh's keys, which an invitation does not carry: run it where the mesh was set up")
 	}
-	keys, route, err := reach(cfg)
+	keys, route, err := keysAndRoute(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +43,8 @@ func Observe(ctx context.Context, cfg Config) (*observe.Observer, error) {
 	return observe.New(op.Conn), nil
 }
 
-// reach returns the home's keys and the way to its mesh, starting the local broker if that is it.
-func reach(cfg Config) (*admin.Keys, mesh.Route, error) {
+// keysAndRoute returns the home's keys and the way to its mesh, starting the local broker if that is it.
+func keysAndRoute(cfg Config) (*admin.Keys, mesh.Route, error) {
 	keys, err := cfg.Home.Keys()
 	if err != nil {
 		return nil, mesh.Route{}, err
@@ -66,7 +66,7 @@ func connect(ctx context.Context, cfg Config) (conn *mesh.Conn, shared bool, err
 		conn, err = connectInvited(ctx, cfg)
 		return conn, true, err
 	}
-	keys, route, err := reach(cfg)
+	keys, route, err := keysAndRoute(cfg)
 	if err != nil {
 		return nil, false, err
 	}
@@ -79,7 +79,7 @@ func connectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := enter(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Invited: true, Log: cfg.Log})
+	conn, err := connectAndLoadCard(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Invited: true, Log: cfg.Log})
 	if err != nil {
 		return nil, err
 	}
@@ -126,14 +126,14 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 		return asOperator(ctx, func(op *admin.Operator) error { return op.ProvisionFiles(ctx, cfg.Agent) })
 	}
 	if known && len(roles) == len(had) && cfg.Limits == (admin.Limits{}) {
-		if conn, err := enter(ctx, opts); !errors.Is(err, message.Denied) && !errors.Is(err, message.NotFound) {
+		if conn, err := connectAndLoadCard(ctx, opts); !errors.Is(err, message.Denied) && !errors.Is(err, message.NotFound) {
 			return conn, err
 		}
 	}
 	if err := asOperator(ctx, func(op *admin.Operator) error { return provision(ctx, op, cfg, had) }); err != nil {
 		return nil, err
 	}
-	return enter(ctx, opts)
+	return connectAndLoadCard(ctx, opts)
 }
 
 func operate(ctx context.Context, keys *admin.Keys, space string, route mesh.Route, do func(*admin.Operator) error) error {
@@ -145,7 +145,7 @@ func operate(ctx context.Context, keys *admin.Keys, space string, route mesh.Rou
 	return do(op)
 }
 
-func enter(ctx context.Context, opts mesh.Options) (*mesh.Conn, error) {
+func connectAndLoadCard(ctx context.Context, opts mesh.Options) (*mesh.Conn, error) {
 	conn, err := mesh.Connect(opts)
 	if err != nil {
 		return nil, err

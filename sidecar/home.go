@@ -110,7 +110,7 @@ func (h Home) ServeBroker(ctx context.Context, log *slog.Logger) error {
 	return local.Serve(ctx, config, func(space string, dial func() (net.Conn, error)) (*mesh.Conn, error) {
 		route := keys.Route(dial)
 		route.Dial = dial // even if the home's mesh has moved elsewhere
-		return keys.Look(space, route)
+		return keys.ConnectExisting(space, route)
 	}, log)
 }
 

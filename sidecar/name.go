@@ -100,10 +100,10 @@ func lockName(ctx context.Context, cfg Config) (*nameLock, error) {
 	n.clear(readHolder(dir))
 	cwd, _ := os.Getwd()
 	n.holder = Holder{PID: os.Getpid(), Command: cfg.Command, Dir: cwd, Since: time.Now(), Roles: cfg.Roles}
-	return n, n.announce()
+	return n, n.saveHolder()
 }
 
-func (n *nameLock) announce() error {
+func (n *nameLock) saveHolder() error {
 	data, _ := json.Marshal(n.holder)
 	return WriteQuickly(filepath.Join(n.dir, holderFile), data)
 }
@@ -127,7 +127,7 @@ func (n *nameLock) listen(ctx context.Context) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.Chmod(path, 0o600), n.announce()); err != nil {
+	if err := errors.Join(os.Chmod(path, 0o600), n.saveHolder()); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil

@@ -13,11 +13,11 @@ import (
 	"github.com/meshmail/meshmail/sidecar/client"
 )
 
-// Visit gives a one-shot command a client: of the name's running sidecar if
+// OneShot gives a one-shot command a client: of the name's running sidecar if
 // there is one, or else of one inside this process. A visit that reads the
 // inbox holds the name meanwhile, so that two cannot be shown the same mail.
-func Visit(ctx context.Context, cfg Config, reads bool) (c *client.Client, leave func(), err error) {
-	if c, leave, err = enterVisit(ctx, cfg, reads); err != nil {
+func OneShot(ctx context.Context, cfg Config, reads bool) (c *client.Client, leave func(), err error) {
+	if c, leave, err = openOneShot(ctx, cfg, reads); err != nil {
 		return nil, nil, err
 	}
 	for _, channel := range cfg.Join {
@@ -29,11 +29,11 @@ func Visit(ctx context.Context, cfg Config, reads bool) (c *client.Client, leave
 	return c, leave, nil
 }
 
-func enterVisit(ctx context.Context, cfg Config, reads bool) (*client.Client, func(), error) {
+func openOneShot(ctx context.Context, cfg Config, reads bool) (*client.Client, func(), error) {
 	for {
 		holder := readHolder(cfg.Home.AgentDir(cfg.Space, cfg.Agent))
 		if conn := holder.dial(ctx); conn != nil {
-			if err := holder.suits(ctx, cfg); err != nil {
+			if err := holder.checkSettings(ctx, cfg); err != nil {
 				return nil, nil, errors.Join(err, conn.Close())
 			}
 			c := client.New(conn)
@@ -59,8 +59,8 @@ func enterVisit(ctx context.Context, cfg Config, reads bool) (*client.Client, fu
 	}
 }
 
-// suits checks the settings that a running sidecar cannot take from a visitor, and applies those that live on the broker.
-func (h Holder) suits(ctx context.Context, cfg Config) error {
+// checkSettings checks the settings that a running sidecar cannot take from a visitor, and applies those that live on the broker.
+func (h Holder) checkSettings(ctx context.Context, cfg Config) error {
 	for _, role := range cfg.Roles {
 		if !slices.Contains(h.Roles, role) {
 			return message.Conflict.Errorf("%s is running without role %s, as process %d; restart it with --role %[2]s", cfg.Agent, role, h.PID)

@@ -55,7 +55,7 @@ func (s *Sidecar) HoldRoles(ctx context.Context, roles []string) error {
 		return err
 	}
 	s.name.holder.Roles = roles
-	return s.name.announce()
+	return s.name.saveHolder()
 }
 
 // allowRoles widens the agent's credential, which only the home's keys can do.
@@ -65,7 +65,7 @@ func (s *Sidecar) allowRoles(ctx context.Context, roles []string) error {
 		_, err := cfg.Invitation.Credential(cfg.Agent, roles)
 		return err
 	}
-	keys, route, err := reach(cfg)
+	keys, route, err := keysAndRoute(cfg)
 	if err != nil {
 		return err
 	}

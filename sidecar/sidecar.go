@@ -87,7 +87,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.stay(ctx); err != nil {
+	if err := s.serveUnderName(ctx); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -125,8 +125,8 @@ func startInvited(ctx context.Context, cfg Config) (s *Sidecar, err error) {
 	return nil, err
 }
 
-// Alone joins the mesh without taking the name, for work that needs no inbox.
-func Alone(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
+// OpenWithoutName joins the mesh without taking the name, for work that needs no inbox.
+func OpenWithoutName(ctx context.Context, cfg Config) (*Sidecar, error) { return open(ctx, cfg, false) }
 
 func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err error) {
 	defer func() { err = cfg.Home.explainSandbox(err) }()
@@ -173,8 +173,8 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	return s, nil
 }
 
-// stay does what sets a running sidecar apart from a visit.
-func (s *Sidecar) stay(ctx context.Context) (err error) {
+// serveUnderName does what sets a running sidecar apart from a visit.
+func (s *Sidecar) serveUnderName(ctx context.Context) (err error) {
 	if err := s.Conn.Directory.TakeName(ctx, s.cfg.Roles, s.shared, s.Pulse); err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func (s *Sidecar) stay(ctx context.Context) (err error) {
 		return err
 	}
 	s.serving.Go(s.accept)
-	s.serving.Go(s.beat)
+	s.serving.Go(s.keepLastSeen)
 	if s.cfg.OnRevoked != nil {
 		s.Conn.Store.OnRevoked(s.cfg.OnRevoked)
 	}
@@ -220,7 +220,7 @@ func (s *Sidecar) accept() {
 	}
 }
 
-func (s *Sidecar) beat() {
+func (s *Sidecar) keepLastSeen() {
 	for {
 		if err := s.Artifacts.Tidy(s.life); err != nil && s.life.Err() == nil {
 			s.cfg.Log.Warn("old artifacts were not collected", "err", err)
@@ -229,13 +229,13 @@ func (s *Sidecar) beat() {
 		case <-s.life.Done():
 			return
 		case <-time.After(heartbeat):
-			s.seen(s.life)
+			s.storeLastSeen(s.life)
 		}
 	}
 }
 
-// seen rewrites the agent's card, whose time is the roster's "last seen".
-func (s *Sidecar) seen(ctx context.Context) {
+// storeLastSeen rewrites the agent's card, whose time is the roster's "last seen".
+func (s *Sidecar) storeLastSeen(ctx context.Context) {
 	if err := s.Conn.Directory.UpdateCard(ctx, func(card *directory.Card) {
 		if s.listener != nil { // a one-shot command can come from anywhere
 			card.Place = placeOf(s.Dir)
@@ -248,19 +248,19 @@ func (s *Sidecar) seen(ctx context.Context) {
 // Close ends every connection, stores the read position and frees the name.
 func (s *Sidecar) Close() {
 	s.end()
-	stayed := s.listener != nil
-	if stayed {
+	served := s.listener != nil
+	if served {
 		_ = s.listener.Close()
 	}
 	s.serving.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	// A visitor's claims are left to lapse: its next command may be the reply.
-	if err := s.Inbox.Close(ctx, stayed); err != nil {
+	if err := s.Inbox.Close(ctx, served); err != nil {
 		s.cfg.Log.Debug("the last read position was not stored", "err", err)
 	}
-	if stayed || time.Since(s.Conn.Directory.Card().Written) > time.Minute {
-		s.seen(ctx)
+	if served || time.Since(s.Conn.Directory.Card().Written) > time.Minute {
+		s.storeLastSeen(ctx)
 	}
 	s.Conn.Close()
 	s.name.release()

@@ -15,9 +15,9 @@ import (
 
 // agent returns an agent inside this process.
 func (r *rig) agent(name string) *sidecar.Sidecar {
-	car := must(sidecar.Alone(r.ctx, sidecar.Config{Home: r.home, Space: space, Agent: name, Program: r.binary}))
-	r.later(car.Close)
-	return car
+	agent := must(sidecar.OpenWithoutName(r.ctx, sidecar.Config{Home: r.home, Space: space, Agent: name, Program: r.binary}))
+	r.later(agent.Close)
+	return agent
 }
 
 func artifacts(r *rig) {

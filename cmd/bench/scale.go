@@ -31,12 +31,12 @@ type crowd struct {
 
 func (c *crowd) grow(to int) {
 	for i := len(c.sessions); i < to; i++ {
-		car := must(sidecar.Start(c.ctx, sidecar.Config{
+		agent := must(sidecar.Start(c.ctx, sidecar.Config{
 			Home: c.home, Space: space, Agent: fmt.Sprint("a", i), Program: c.binary,
 			Roles: []string{fmt.Sprint("role-", i%10)}, Join: []string{"all", fmt.Sprint("channel-", i%49)},
 		}))
-		c.later(car.Close)
-		c.sessions = append(c.sessions, car.NewSession())
+		c.later(agent.Close)
+		c.sessions = append(c.sessions, agent.NewSession())
 	}
 }
 

@@ -19,7 +19,7 @@ func ackCommand(s *settings) *cobra.Command {
 		Use: "ack ID...", Short: "Clear messages that an earlier inbox showed", Args: takes(1, math.MaxInt),
 		Example: `  meshmail ack 1x9k2m0p4q7ab 0c3v8n5w1z6de`,
 		RunE: s.action(func(cmd *cobra.Command, ids []string) error {
-			return s.visit(cmd, false, func(c *client.Client) error {
+			return s.oneShot(cmd, false, func(c *client.Client) error {
 				acked, err := c.Ack(cmd.Context(), ids...)
 				if err != nil {
 					return err

@@ -30,12 +30,12 @@ func artifactCommand(s *settings) *cobra.Command {
 
 // withArtifacts streams straight to and from the broker, past any running sidecar.
 func (s *settings) withArtifacts(cmd *cobra.Command, do func(*artifact.Store) error) error {
-	car, err := sidecar.Alone(cmd.Context(), s.Config)
+	agent, err := sidecar.OpenWithoutName(cmd.Context(), s.Config)
 	if err != nil {
 		return err
 	}
-	defer car.Close()
-	return do(car.Artifacts)
+	defer agent.Close()
+	return do(agent.Artifacts)
 }
 
 func putPath(cmd *cobra.Command, store *artifact.Store, name, path string) (artifact.Info, error) {

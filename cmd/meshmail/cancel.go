@@ -24,7 +24,7 @@ func cancelCommand(s *settings) *cobra.Command {
 			case role == "":
 				return s.show(cmd, "mesh_cancel", client.Args{"id": args[0]})
 			}
-			return s.visit(cmd, false, func(c *client.Client) error {
+			return s.oneShot(cmd, false, func(c *client.Client) error {
 				var data meshtools.Cancelled
 				if err := c.Do(cmd.Context(), protocol.RequestsCancel, protocol.CancelRole{Role: role}, &data); err != nil {
 					return err

@@ -54,7 +54,7 @@ func (s *settings) completeChannels(cmd *cobra.Command, _ []string, _ string) (n
 	}
 	s.Join, s.Roles = nil, nil
 	var data struct{ Channels []struct{ Name string } }
-	_ = s.visit(cmd, false, func(c *client.Client) error {
+	_ = s.oneShot(cmd, false, func(c *client.Client) error {
 		result, err := c.Call(cmd.Context(), "mesh_channels", nil)
 		return errors.Join(err, json.Unmarshal(result.Data, &data))
 	})

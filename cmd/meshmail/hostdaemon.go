@@ -20,7 +20,7 @@ func (s *settings) dropDaemonVariables() {
 	}
 }
 
-// withVariables lets a seat read the settings again, once it has found its window's variables. Flags still outrank them.
+// withVariables lets a window read the settings again, once it has found its window's variables. Flags still outrank them.
 func (s *settings) withVariables(cmd *cobra.Command) hosts.Configure {
 	return func(variables []string) (sidecar.Config, string, error) {
 		for _, variable := range variables {

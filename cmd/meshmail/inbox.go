@@ -35,7 +35,7 @@ since the other end may not read it all: the last line is the command that clear
 		} else if !clears && !read.Peek {
 			read.AckCommand = s.commandLine("ack", "--as", s.Agent, "--space", s.Space)
 		}
-		return s.visit(cmd, !read.Peek, func(c *client.Client) error {
+		return s.oneShot(cmd, !read.Peek, func(c *client.Client) error {
 			answer, err := c.Read(cmd.Context(), read)
 			if err == nil {
 				err = s.print(cmd, answer.Text, answer)

@@ -25,16 +25,16 @@ or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`
 				s.Agent = ""
 			}
 			// Nothing can interrupt a read of standard input, so a signal is awaited beside it.
-			seats, ended := make(chan *hosts.Seat, 1), make(chan error, 1)
-			go func() { ended <- s.serveMCP(ctx, seats, s.withVariables(cmd)) }()
+			windows, ended := make(chan *hosts.Window, 1), make(chan error, 1)
+			go func() { ended <- s.serveMCP(ctx, windows, s.withVariables(cmd)) }()
 			var err error
 			select {
 			case err = <-ended:
 			case <-ctx.Done():
 			}
 			select {
-			case seat := <-seats:
-				seat.Close()
+			case window := <-windows:
+				window.Close()
 			default:
 			}
 			if errors.Is(err, io.EOF) {
@@ -45,16 +45,16 @@ or claude-FOLDER in a linked git worktree. A one-shot run takes a passing name.`
 	}
 }
 
-func (s *settings) serveMCP(ctx context.Context, seats chan<- *hosts.Seat, configure hosts.Configure) error {
+func (s *settings) serveMCP(ctx context.Context, windows chan<- *hosts.Window, configure hosts.Configure) error {
 	std := openStdio()
 	server, client, err := mcpserver.New(std, std.Writer.(*os.File))
 	if err != nil {
 		return err
 	}
-	seat, err := hosts.TakeSeat(ctx, s.Config, s.creds, client, server, configure)
+	window, err := hosts.OpenWindow(ctx, s.Config, s.creds, client, server, configure)
 	if err != nil {
 		return err
 	}
-	seats <- seat
-	return server.Serve(ctx, seat, seat.Instructions(), seat.Version(version()))
+	windows <- window
+	return server.Serve(ctx, window, window.Instructions(), window.Version(version()))
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
-// visit runs do against the agent's sidecar. reads says whether it leases mail.
-func (s *settings) visit(cmd *cobra.Command, reads bool, do func(*client.Client) error) error {
+// oneShot runs do against the agent's sidecar. reads says whether it leases mail.
+func (s *settings) oneShot(cmd *cobra.Command, reads bool, do func(*client.Client) error) error {
 	if reads {
 		sidecar.StoreLeftReminder(cmd.Context(), s.Config)
 	}
-	c, leave, err := sidecar.Visit(cmd.Context(), s.Config, reads)
+	c, leave, err := sidecar.OneShot(cmd.Context(), s.Config, reads)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (s *settings) call(cmd *cobra.Command, c *client.Client, tool string, args 
 
 // show runs one tool and prints its result.
 func (s *settings) show(cmd *cobra.Command, tool string, args any) error {
-	return s.visit(cmd, tool == "mesh_inbox", func(c *client.Client) error {
+	return s.oneShot(cmd, tool == "mesh_inbox", func(c *client.Client) error {
 		result, err := s.call(cmd, c, tool, args)
 		if err != nil {
 			return err

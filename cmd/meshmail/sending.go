@@ -37,7 +37,7 @@ func (s *settings) sending(cmd *cobra.Command, tool string, args func(target str
 				return err
 			}
 		}
-		return s.visit(cmd, false, func(c *client.Client) error {
+		return s.oneShot(cmd, false, func(c *client.Client) error {
 			result, err := s.call(cmd, c, tool, all)
 			if err != nil {
 				return err
@@ -118,7 +118,7 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 func (s *settings) cutWait(ctx context.Context, role, id string, cut context.CancelCauseFunc) *time.Timer {
 	cfg := s.Config
 	return time.AfterFunc(task.CutWaitAfter, func() {
-		if own, err := sidecar.Alone(ctx, cfg); err == nil { // or else the wait keeps its own limit
+		if own, err := sidecar.OpenWithoutName(ctx, cfg); err == nil { // or else the wait keeps its own limit
 			defer own.Close()
 			own.Conn.Tasks.CutWait(ctx, role, id, cut)
 		}

@@ -28,15 +28,15 @@ first line of output. Other commands under the same name go through it.`,
 	onStdio := cmd.Flags().Bool("stdio", false, "serve standard input and output too, print no path, and end with the input")
 	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) error {
 		prepareToStay()
-		car, err := sidecar.Start(cmd.Context(), s.Config)
+		agent, err := sidecar.Start(cmd.Context(), s.Config)
 		if err != nil {
 			return err
 		}
-		defer car.Close()
+		defer agent.Close()
 		ended := make(chan struct{})
 		if *onStdio {
-			go func() { car.Serve(openStdio()); close(ended) }()
-		} else if _, err := fmt.Fprintln(cmd.OutOrStdout(), car.Socket()); err != nil {
+			go func() { agent.Serve(openStdio()); close(ended) }()
+		} else if _, err := fmt.Fprintln(cmd.OutOrStdout(), agent.Socket()); err != nil {
 			return err
 		}
 		select {

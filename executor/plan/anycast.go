@@ -28,7 +28,7 @@ func (a anycastArgs) Validate() error {
 
 func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, error) {
 	role, _ := message.ParseName("role", args.Role)
-	if err := s.car.Inbox.Open(ctx); err != nil {
+	if err := s.sidecar.Inbox.Open(ctx); err != nil {
 		return tools.Result{}, err
 	}
 	id, err := s.request(context.WithoutCancel(ctx), role, args.Text)
@@ -37,7 +37,7 @@ func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, err
 	}
 	s.say("%s: waiting for request %s to role %s", s.node.ID, id, role)
 	// Not a read, since another reader under this name may clear the reply first.
-	outcome, reply, err := s.car.Conn.Tasks.AwaitEnding(ctx, role, id)
+	outcome, reply, err := s.sidecar.Conn.Tasks.AwaitEnding(ctx, role, id)
 	if ctx.Err() != nil {
 		return tools.Result{}, cmp.Or(s.cancel(ctx, role, id), fmt.Errorf("interrupted, so request %s is cancelled", id))
 	} else if err != nil {
@@ -49,7 +49,7 @@ func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, err
 		return tools.Result{}, fmt.Errorf("request %s ended as %s: %.300s", id, outcome, reply.Text)
 	}
 	if len(reply.Attachments) == 1 && reply.Attachments[0].Name == worker.AnswerName {
-		reply.Text, err = s.car.Artifacts.Text(ctx, reply.Attachments[0].ID, message.MaxArtifact)
+		reply.Text, err = s.sidecar.Artifacts.Text(ctx, reply.Attachments[0].ID, message.MaxArtifact)
 	}
 	return tools.Result{Text: reply.Text}, err
 }
@@ -67,8 +67,8 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 				return "", err
 			}
 			// The key covers a crash between the send and its record.
-			sent, err := s.car.Conn.Send(ctx, mail.Draft{Kind: message.Anycast, To: role, Text: text, Key: s.id + key, Depth: s.car.Depth})
-			if s.car.Inbox.Asked(); err == nil {
+			sent, err := s.sidecar.Conn.Send(ctx, mail.Draft{Kind: message.Anycast, To: role, Text: text, Key: s.id + key, Depth: s.sidecar.Depth})
+			if s.sidecar.Inbox.Asked(); err == nil {
 				_, err = s.keep(ctx, key, sent.ID, "")
 			}
 			if err == nil {
@@ -76,7 +76,7 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 			}
 			return sent.ID, err
 		}
-		if outcome, reply, err := s.car.Conn.Tasks.Ending(ctx, role, record.Name); err != nil || outcome == "" || outcome == message.Done && reply.ID != "" {
+		if outcome, reply, err := s.sidecar.Conn.Tasks.Ending(ctx, role, record.Name); err != nil || outcome == "" || outcome == message.Done && reply.ID != "" {
 			return record.Name, err
 		}
 	}
@@ -99,15 +99,15 @@ func (s *step) withdraw(ctx context.Context) error {
 }
 
 func (s *step) cancel(ctx context.Context, role, id string) error {
-	_, err := s.car.Conn.Tasks.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
+	_, err := s.sidecar.Conn.Tasks.Cancel(context.WithoutCancel(ctx), message.Item{ID: id, Kind: message.Anycast, From: s.Sidecar.Agent, Role: role})
 	return err
 }
 
 // clear confirms the reply. If that fails it is only left unread.
 func (s *step) clear(ctx context.Context, id string) {
-	reader := s.car.Inbox.NewReader()
+	reader := s.sidecar.Inbox.NewReader()
 	defer reader.Close(ctx)
 	if answer, err := reader.Read(ctx, inbox.Query{Budget: message.MaxBudget, ReplyTo: id}); err == nil {
-		_, _ = s.car.Inbox.Ack(ctx, message.IDs(answer.Shown))
+		_, _ = s.sidecar.Inbox.Ack(ctx, message.IDs(answer.Shown))
 	}
 }

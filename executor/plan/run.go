@@ -54,11 +54,11 @@ type NodeReport struct {
 
 type run struct {
 	Config
-	id    string
-	plan  *Plan
-	car   *sidecar.Sidecar
-	steps map[*Node]*step
-	slots chan struct{}
+	id      string
+	plan    *Plan
+	sidecar *sidecar.Sidecar
+	steps   map[*Node]*step
+	slots   chan struct{}
 
 	mu    sync.Mutex
 	spent cli.Spending
@@ -68,12 +68,12 @@ type run struct {
 
 // Run runs a plan's unfinished nodes. It fails if any does, and has a report once any could have run.
 func Run(ctx context.Context, p *Plan, cfg Config) (*Report, error) {
-	car, err := sidecar.Alone(ctx, cfg.Sidecar)
+	agent, err := sidecar.OpenWithoutName(ctx, cfg.Sidecar)
 	if err != nil {
 		return nil, err
 	}
-	defer car.Close()
-	r := &run{Config: cfg, plan: p, car: car, steps: map[*Node]*step{}, slots: make(chan struct{}, cfg.Concurrency), pins: map[string]func(){}}
+	defer agent.Close()
+	r := &run{Config: cfg, plan: p, sidecar: agent, steps: map[*Node]*step{}, slots: make(chan struct{}, cfg.Concurrency), pins: map[string]func(){}}
 	defer r.unpin(context.WithoutCancel(ctx))
 	r.Caps.Tokens = cmp.Or(r.Caps.Tokens, Floor(p))
 	for _, n := range p.Nodes {
@@ -125,11 +125,11 @@ func (r *run) begin(ctx context.Context) (unlock func(), err error) {
 func (r *run) keep(ctx context.Context, key, name, text string) (artifact.Info, error) {
 	// What was paid for is stored even after an interrupt.
 	ctx = context.WithoutCancel(ctx)
-	info, err := r.car.Artifacts.Put(ctx, name, strings.NewReader(text))
+	info, err := r.sidecar.Artifacts.Put(ctx, name, strings.NewReader(text))
 	if err != nil {
 		return info, err
 	}
-	return info, cmp.Or(r.pin(info.ID), r.car.Artifacts.Remember(ctx, "run "+r.id+" "+key, "run", info.ID))
+	return info, cmp.Or(r.pin(info.ID), r.sidecar.Artifacts.Remember(ctx, "run "+r.id+" "+key, "run", info.ID))
 }
 
 // pin keeps an artifact for as long as the run goes on.
@@ -139,7 +139,7 @@ func (r *run) pin(id string) error {
 	if r.pins[id] != nil {
 		return nil
 	}
-	release, err := r.car.Artifacts.Pin(id)
+	release, err := r.sidecar.Artifacts.Pin(id)
 	if err == nil {
 		r.pins[id] = release
 	}
@@ -150,18 +150,18 @@ func (r *run) pin(id string) error {
 func (r *run) unpin(ctx context.Context) {
 	reachable := true
 	for id, release := range r.pins {
-		reachable = reachable && !errors.Is(r.car.Artifacts.Use(ctx, id), message.Unreachable)
+		reachable = reachable && !errors.Is(r.sidecar.Artifacts.Use(ctx, id), message.Unreachable)
 		release()
 	}
 }
 
 func (r *run) recall(ctx context.Context, key string) (info artifact.Info, found bool, err error) {
 	key = "run " + r.id + " " + key
-	records, err := r.car.Artifacts.Recall(ctx, []string{key})
+	records, err := r.sidecar.Artifacts.Recall(ctx, []string{key})
 	if _, ok := records[key]; !ok {
 		return info, false, err
 	}
-	reader, err := r.car.Artifacts.Open(ctx, records[key].Handle)
+	reader, err := r.sidecar.Artifacts.Open(ctx, records[key].Handle)
 	if errors.Is(err, message.NotFound) {
 		return info, false, nil
 	} else if err != nil {

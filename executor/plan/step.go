@@ -61,7 +61,7 @@ func (s *step) ready(ctx context.Context) (err error) {
 		var args struct{ Role string }
 		_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
 		role, _ := message.ParseName("role", args.Role)
-		err = s.car.Conn.Directory.Require(ctx, message.Anycast, role)
+		err = s.sidecar.Conn.Directory.Require(ctx, message.Anycast, role)
 	case Execute:
 		if !s.AllowExec {
 			err = message.Denied.Errorf("it runs a command, which takes --allow-exec")
@@ -104,7 +104,7 @@ func (s *step) take(ctx context.Context, after []*Node) (err error) {
 	result, err := kind.Run(ctx, s, s.node.Input)
 	if err != nil {
 		if s.node.Kind == Execute && result.Text != "" {
-			s.result, _ = s.car.Artifacts.Put(ctx, s.node.ID, strings.NewReader(result.Text)) // the error has its last lines
+			s.result, _ = s.sidecar.Artifacts.Put(ctx, s.node.ID, strings.NewReader(result.Text)) // the error has its last lines
 		}
 		return err
 	}
@@ -130,7 +130,7 @@ func (s *step) undone() bool {
 func (s *step) Dir() string { return s.Config.Dir }
 
 func (s *step) textOf(ctx context.Context, n *Node) (string, error) {
-	return s.car.Artifacts.Text(ctx, s.steps[n].result.ID, message.MaxArtifact)
+	return s.sidecar.Artifacts.Text(ctx, s.steps[n].result.ID, message.MaxArtifact)
 }
 
 // Resolve implements tools.Resolver.

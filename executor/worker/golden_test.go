@@ -19,7 +19,7 @@ func TestGoldenSpendingOpens(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if want := (page{1, "2027-01-04", cli.Spending{Requests: 1, Tokens: 15, USD: 0.5}}); l.today != want {
+	if want := (dayTotal{1, "2027-01-04", cli.Spending{Requests: 1, Tokens: 15, USD: 0.5}}); l.today != want {
 		t.Fatalf("it opens as %+v", l.today)
 	}
 }

@@ -22,10 +22,10 @@ type ledger struct {
 	caps cli.Spending
 
 	mu    sync.Mutex
-	today page
+	today dayTotal
 }
 
-type page struct {
+type dayTotal struct {
 	Format int    `json:"format"`
 	Day    string `json:"day"`
 	cli.Spending
@@ -49,7 +49,7 @@ func openLedger(dir string, caps cli.Spending) (*ledger, error) {
 func (l *ledger) lock() (unlock func()) {
 	l.mu.Lock()
 	if day := time.Now().UTC().Format(time.DateOnly); day != l.today.Day {
-		l.today = page{Format: ledgerFormat, Day: day}
+		l.today = dayTotal{Format: ledgerFormat, Day: day}
 	}
 	return l.mu.Unlock
 }

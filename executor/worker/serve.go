@@ -29,7 +29,7 @@ const (
 func (w *worker) serve(worker context.Context, it message.Item, costLimit float64, refused error) {
 	ctx, cancel := context.WithCancel(worker)
 	defer cancel()
-	defer context.AfterFunc(w.car.Inbox.Holding(it.MessageID()), cancel)()
+	defer context.AfterFunc(w.sidecar.Inbox.Holding(it.MessageID()), cancel)()
 	handBack := func() { w.reader.Release(context.WithoutCancel(ctx), []string{it.ID}, 0, false) }
 	if refused != nil {
 		if !errors.Is(refused, cli.ErrBudgetSpent) {
@@ -60,7 +60,7 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 		w.pause(nil)
 		w.reply(ctx, it, result, err)
 	}
-	if err := w.car.Conn.Directory.UpdateCard(worker, func(card *directory.Card) { card.Spent = w.ledger.spent() }); err != nil {
+	if err := w.sidecar.Conn.Directory.UpdateCard(worker, func(card *directory.Card) { card.Spent = w.ledger.spent() }); err != nil {
 		w.Sidecar.Log.Debug("the day's spending was not shown", "err", err)
 	}
 }
@@ -68,14 +68,14 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 // task returns a request's whole text, with its attachments as framed data.
 func (w *worker) task(ctx context.Context, it message.Item) (string, error) {
 	if it.Part != nil {
-		whole, err := w.car.Conn.History.Lookup(ctx, it.ID)
+		whole, err := w.sidecar.Conn.History.Lookup(ctx, it.ID)
 		if it = whole.Item; err != nil {
 			return "", err
 		}
 	}
 	task, room := it.Text, maxAttached
 	for _, a := range it.Attachments {
-		text, err := w.car.Artifacts.Text(ctx, a.ID, room)
+		text, err := w.sidecar.Artifacts.Text(ctx, a.ID, room)
 		if err != nil {
 			return "", fmt.Errorf("an attachment cannot go into the prompt, which takes 1 MiB of text: %w", err)
 		}
@@ -100,13 +100,13 @@ func (w *worker) reply(ctx context.Context, it message.Item, result cli.Result, 
 	for once := context.WithoutCancel(ctx); ; sleep(ctx, time.Second) {
 		err := w.attachIfLong(once, &d)
 		if err == nil {
-			_, err = w.car.Conn.Reply(once, it, d)
+			_, err = w.sidecar.Conn.Reply(once, it, d)
 		}
 		if err != nil {
 			w.Sidecar.Log.Warn("a reply was not sent", "id", it.ID, "err", err)
 		}
 		if err == nil || errors.Is(err, message.Conflict) || ctx.Err() != nil {
-			w.car.Inbox.Forget(it.MessageID())
+			w.sidecar.Inbox.Forget(it.MessageID())
 			return
 		}
 	}
@@ -116,9 +116,9 @@ func (w *worker) attachIfLong(ctx context.Context, d *mail.Draft) error {
 	if len(d.Text) <= longAnswer {
 		return nil
 	}
-	info, err := w.car.Artifacts.Put(ctx, AnswerName, strings.NewReader(d.Text))
+	info, err := w.sidecar.Artifacts.Put(ctx, AnswerName, strings.NewReader(d.Text))
 	if err == nil {
-		d.Attachments, err = w.car.Artifacts.Attach(ctx, []string{info.ID})
+		d.Attachments, err = w.sidecar.Artifacts.Attach(ctx, []string{info.ID})
 	}
 	if err == nil {
 		d.Text = framing.Preview(d.Text, info.ID, longAnswer/6)

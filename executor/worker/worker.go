@@ -38,9 +38,9 @@ const (
 
 type worker struct {
 	Config
-	car    *sidecar.Sidecar
-	reader *inbox.Reader
-	ledger *ledger
+	sidecar *sidecar.Sidecar
+	reader  *inbox.Reader
+	ledger  *ledger
 
 	mu    sync.Mutex
 	rest  time.Duration
@@ -55,18 +55,18 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if cfg.Template.CLI, err = cfg.Executor.Choose(cfg.Template); err != nil {
 		return err
 	}
-	car, err := sidecar.StartNumbered(ctx, cfg.Sidecar, cfg.Sidecar.Roles[0])
+	agent, err := sidecar.StartNumbered(ctx, cfg.Sidecar, cfg.Sidecar.Roles[0])
 	if err != nil {
 		return err
 	}
-	defer car.Close()
-	w := &worker{Config: cfg, car: car, reader: car.Inbox.NewReader(), stopClaiming: func() {}}
-	if w.ledger, err = openLedger(cfg.Sidecar.Home.AgentDir(cfg.Sidecar.Space, car.Conn.Agent()), cfg.Daily); err != nil {
+	defer agent.Close()
+	w := &worker{Config: cfg, sidecar: agent, reader: agent.Inbox.NewReader(), stopClaiming: func() {}}
+	if w.ledger, err = openLedger(cfg.Sidecar.Home.AgentDir(cfg.Sidecar.Space, agent.Conn.Agent()), cfg.Daily); err != nil {
 		return err
 	}
 	w.show(ctx, "")
 	if cfg.Ready != nil {
-		cfg.Ready(car.Conn.Agent(), cfg.Template.CLI)
+		cfg.Ready(agent.Conn.Agent(), cfg.Template.CLI)
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -135,7 +135,7 @@ func (w *worker) show(ctx context.Context, whyPaused string) {
 		status, activity = "paused", fmt.Sprintf("%.200s", whyPaused)
 		w.Sidecar.Log.Warn("paused", "why", whyPaused)
 	}
-	if err := w.car.Inbox.Update(ctx, func(card *directory.Card) { card.Status, card.Activity = status, activity }); err != nil {
+	if err := w.sidecar.Inbox.Update(ctx, func(card *directory.Card) { card.Status, card.Activity = status, activity }); err != nil {
 		w.Sidecar.Log.Warn("the roster was not updated", "err", err)
 	}
 }
@@ -143,7 +143,7 @@ func (w *worker) show(ctx context.Context, whyPaused string) {
 // next waits for a request. Other mail is cleared, and a sender who may expect an answer gets one.
 func (w *worker) next(ctx context.Context) (message.Item, error) {
 	answer, err := w.reader.Read(ctx, inbox.Query{Budget: message.MaxBudget, Limit: 1, Wait: time.Minute})
-	w.car.Inbox.Touch()
+	w.sidecar.Inbox.Touch()
 	if err != nil {
 		sleep(ctx, time.Second)
 	}
@@ -153,9 +153,9 @@ func (w *worker) next(ctx context.Context) (message.Item, error) {
 		}
 		if it.Kind == message.DM && it.ReplyTo == "" {
 			text := "I am a worker and take only requests. Send this with anycast to role " + strings.Join(w.Sidecar.Roles, " or ") + "."
-			_, _ = w.car.Conn.Reply(ctx, it, mail.Draft{Text: text, Key: it.MessageID()}) // a courtesy; the mail stays in history
+			_, _ = w.sidecar.Conn.Reply(ctx, it, mail.Draft{Text: text, Key: it.MessageID()}) // a courtesy; the mail stays in history
 		}
-		if _, err := w.car.Inbox.Ack(ctx, []string{it.ID}); err != nil {
+		if _, err := w.sidecar.Inbox.Ack(ctx, []string{it.ID}); err != nil {
 			w.Sidecar.Log.Debug("mail was not cleared", "err", err)
 		}
 	}

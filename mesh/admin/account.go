@@ -19,7 +19,7 @@ import (
 
 // updateAccount gives the broker the NATS account that keeps a space apart, with any users to revoke.
 func (k *Keys) updateAccount(ctx context.Context, space string, route mesh.Route, revoke []string) error {
-	system, err := k.Look(systemSpace, route)
+	system, err := k.ConnectExisting(systemSpace, route)
 	if err != nil {
 		return err
 	}

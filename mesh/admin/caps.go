@@ -60,7 +60,7 @@ func (o *Operator) capStreams(ctx context.Context) (wire.Capacity, error) {
 // update calls write with a stream as it is now.
 func (o *Operator) update(ctx context.Context, stream string, write func(context.Context, *jetstream.StreamInfo) error) error {
 	return o.Store.Administer(ctx, func(ctx context.Context) error {
-		now, err := o.own(ctx, stream)
+		now, err := o.ownStream(ctx, stream)
 		if err != nil {
 			return err
 		}
@@ -147,7 +147,7 @@ func (o *Operator) measure(ctx context.Context) (c wire.Capacity, err error) {
 func (o *Operator) reservable(ctx context.Context) (int64, error) {
 	js := o.Store.JetStream()
 	probe := jetstream.StreamConfig{Name: probeStream, MaxBytes: ample}
-	o.Fit(&probe)
+	o.SetReplicas(&probe)
 	if !o.Clustered() {
 		// A lone server checks the cap before it refuses this, so the first start pays for no write.
 		probe.Subjects = []string{"no..subject"}

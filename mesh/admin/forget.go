@@ -113,7 +113,7 @@ func closed(s jetstream.StreamConfig) bool {
 
 // closeMailbox stops a mailbox from taking mail, and returns its last sequence. Provision opens it again.
 func (o *Operator) closeMailbox(ctx context.Context, agent string) (uint64, error) {
-	box, err := o.own(ctx, wire.MailStream(agent))
+	box, err := o.ownStream(ctx, wire.MailStream(agent))
 	if err != nil {
 		return 0, err
 	}

@@ -29,12 +29,12 @@ func (k *Keys) Connect(ctx context.Context, space string, route mesh.Route) (*Op
 			return nil, err
 		}
 	}
-	conn, err := k.Look(space, route)
+	conn, err := k.ConnectExisting(space, route)
 	return &Operator{conn, k, route}, err
 }
 
-// Look connects as the operator of a space that exists, and fails with message.Denied if it does not.
-func (k *Keys) Look(space string, route mesh.Route) (*mesh.Conn, error) {
+// ConnectExisting connects as the operator of a space that exists, and fails with message.Denied if it does not.
+func (k *Keys) ConnectExisting(space string, route mesh.Route) (*mesh.Conn, error) {
 	cred, err := k.Issue(space, OperatorName, nil)
 	if err != nil {
 		return nil, err
@@ -135,7 +135,7 @@ func (o *Operator) ProvisionFiles(ctx context.Context, agent string) error {
 // posts returns the configuration that holds the space's settings. It is zero in a new space.
 func (o *Operator) posts(ctx context.Context) (config jetstream.StreamConfig, err error) {
 	err = o.Store.Administer(ctx, func(ctx context.Context) error {
-		posts, err := o.own(ctx, wire.Posts)
+		posts, err := o.ownStream(ctx, wire.Posts)
 		if err == nil {
 			config = posts.Config
 		} else if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -146,20 +146,20 @@ func (o *Operator) posts(ctx context.Context) (config jetstream.StreamConfig, er
 	return config, err
 }
 
-// Fit suits a stream to where the mesh runs.
-func (o *Operator) Fit(s *jetstream.StreamConfig) {
+// SetReplicas suits a stream to where the mesh runs.
+func (o *Operator) SetReplicas(s *jetstream.StreamConfig) {
 	if s.Replicas = max(1, o.keys.Network.Replicas); s.Replicas > 1 {
 		s.PersistMode = jetstream.DefaultPersistMode // replicas cannot skip their syncs
 	}
 }
 
 func (o *Operator) ensureStream(ctx context.Context, want jetstream.StreamConfig, capacity wire.Capacity, resize bool) error {
-	o.Fit(&want)
+	o.SetReplicas(&want)
 	return o.Store.Administer(ctx, func(ctx context.Context) error { return o.createOrUpdate(ctx, want, capacity, resize) })
 }
 
-// own returns a stream, or refuses one that a handed account has under the same name for its own ends.
-func (o *Operator) own(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+// ownStream returns a stream, or refuses one that a handed account has under the same name for its own ends.
+func (o *Operator) ownStream(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
 	stream, err := o.Store.JetStream().Stream(ctx, name)
 	if err != nil {
 		return nil, err
@@ -172,7 +172,7 @@ func (o *Operator) own(ctx context.Context, name string) (*jetstream.StreamInfo,
 
 func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConfig, capacity wire.Capacity, resize bool) error {
 	js := o.Store.JetStream()
-	have, err := o.own(ctx, want.Name)
+	have, err := o.ownStream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if want.FirstSeq, err = o.firstSeq(ctx, want.Name); err != nil {
 			return err

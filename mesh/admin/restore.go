@@ -155,7 +155,7 @@ func (o *Operator) empty(ctx context.Context) error {
 }
 
 func (o *Operator) restore(ctx context.Context, b *Backup, s snapshot, skip uint64) error {
-	o.Fit(&s.Config)
+	o.SetReplicas(&s.Config)
 	to, err := o.beginRestore(ctx, s)
 	if err != nil {
 		return err
@@ -188,7 +188,7 @@ const errNameInUse jetstream.ErrorCode = 10130
 func (o *Operator) beginRestore(ctx context.Context, s snapshot) (*upload, error) {
 	name, to := s.Config.Name, &upload{ctx: ctx, o: o}
 	if err := o.Store.Administer(ctx, func(ctx context.Context) error {
-		if _, err := o.own(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		if _, err := o.ownStream(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return cmp.Or(err, errors.New("it is still being removed"))
 		}
 		return nil

@@ -52,7 +52,7 @@ func (o *Operator) lastGiven(ctx context.Context, agent string) (uint64, error) 
 
 // unusedSeq returns a sequence after which no other stream with the same hash gives ids.
 func (o *Operator) unusedSeq(ctx context.Context, stream string) (uint64, error) {
-	directory, err := o.own(ctx, wire.Directory)
+	directory, err := o.ownStream(ctx, wire.Directory)
 	if err != nil {
 		return 0, err
 	}
@@ -63,7 +63,7 @@ func (o *Operator) unusedSeq(ctx context.Context, stream string) (uint64, error)
 	last := floorOf(directory.Config)
 	for _, rival := range rivals {
 		var theirs uint64
-		info, err := o.own(ctx, rival)
+		info, err := o.ownStream(ctx, rival)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			theirs, err = o.lastGiven(ctx, strings.TrimPrefix(rival, wire.MailStream("")))
 		} else if err == nil {

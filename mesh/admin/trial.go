@@ -132,9 +132,9 @@ func (o *Operator) checkJetStream(ctx context.Context) error {
 
 // tryStream creates a stream unless it exists, and calls creating first. What the servers refuse is not tried again.
 func (o *Operator) tryStream(ctx context.Context, want jetstream.StreamConfig, creating func()) error {
-	o.Fit(&want)
+	o.SetReplicas(&want)
 	return o.Store.Administer(ctx, func(ctx context.Context) error {
-		_, err := o.own(ctx, want.Name)
+		_, err := o.ownStream(ctx, want.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			creating()
 			_, err = o.Store.JetStream().CreateStream(ctx, want)

@@ -12,7 +12,7 @@ import (
 
 func TestFullQuotaRefusesAndKeepsWhatIsThere(t *testing.T) {
 	m := mt.New(t)
-	car, err := sidecar.Alone(t.Context(), sidecar.Config{Home: m.Home, Space: mt.Space, Agent: "alice", Program: mt.Binary(t)})
+	car, err := sidecar.OpenWithoutName(t.Context(), sidecar.Config{Home: m.Home, Space: mt.Space, Agent: "alice", Program: mt.Binary(t)})
 	mt.Must(t, err)
 	defer car.Close()
 	store, text := car.Artifacts, strings.Repeat("x", 600_000)

@@ -81,13 +81,13 @@ func (t *deadlines) expire(ctx context.Context, opening bool) {
 		if wait := d.At.Sub(now); wait > 0 {
 			next = min(next, wait)
 		} else {
-			next = min(next, choreRetry)
+			next = min(next, maintenanceRetry)
 		}
 	}
 	switch {
 	case err != nil && ctx.Err() == nil:
 		t.log.Warn("deadlines could not be checked", "err", err)
-		next = choreRetry
+		next = maintenanceRetry
 	case p.spent():
 		next = leftoverPause
 	}

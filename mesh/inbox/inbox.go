@@ -96,7 +96,7 @@ func New(conn *mesh.Conn, opts Options) *Inbox {
 	in.life, in.end = context.WithCancel(context.Background())
 	in.jobs, in.endJobs = context.WithCancel(context.Background())
 	in.deadlines = deadlines{
-		conn: conn, log: opts.Log, again: in.kick,
+		conn: conn, log: opts.Log, again: in.scheduleMaintenance,
 		settled: func() (places feed.Spans) { in.do(func(m *machine.Machine) { places = m.Settled() }); return places },
 		settle:  func(after, upTo uint64) { in.do(func(m *machine.Machine) { m.Settle(after, upTo) }) },
 	}
@@ -171,22 +171,22 @@ func (in *Inbox) Save(ctx context.Context) error { return in.call(ctx, (*machine
 // State returns a summary that reflects every send that returned before the call.
 func (in *Inbox) State(ctx context.Context) (State, error) {
 	if err := in.catchUp(ctx); err != nil {
-		return in.Glance(), err
+		return in.KnownState(), err
 	}
-	return in.Look(ctx)
+	return in.RecentState(ctx)
 }
 
-// Look is State for the news that has arrived so far. It asks the broker only if there is some.
-func (in *Inbox) Look(ctx context.Context) (State, error) {
+// RecentState is State for the news that has arrived so far. It asks the broker only if there is some.
+func (in *Inbox) RecentState(ctx context.Context) (State, error) {
 	err := in.Open(ctx)
 	if err == nil {
 		err = in.call(ctx, (*machine.Machine).Refresh)
 	}
-	return in.Glance(), err
+	return in.KnownState(), err
 }
 
-// Glance returns the summary of what is known without asking the broker.
-func (in *Inbox) Glance() (s State) {
+// KnownState returns the summary of what is known without asking the broker.
+func (in *Inbox) KnownState() (s State) {
 	in.do(func(m *machine.Machine) { s = m.Summary(time.Now()) })
 	return s
 }

@@ -53,7 +53,7 @@ func (in *Inbox) check(ctx context.Context, job machine.Check) (result, error) {
 	verdict, err := job.Judge(extent, func(seq uint64) (time.Time, error) { return in.conn.Feeds.StoredAt(ctx, job.Feed, seq) })
 	if err == nil && verdict.Backwards {
 		in.opts.Log.Warn("a stream has gone backwards, and is read again from where it is unchanged", "last", extent.Last, "unchanged", verdict.Keep)
-		defer in.kick()
+		defer in.scheduleMaintenance()
 		if job.Feed == feed.Posts("*", "*") {
 			err = in.conn.Directory.UpdateCard(ctx, verdict.Lower)
 		}

@@ -21,14 +21,14 @@ type maintenance struct {
 }
 
 const (
-	// choreRetry is how soon maintenance that failed is tried again.
-	choreRetry = 2 * time.Second
+	// maintenanceRetry is how soon maintenance that failed is tried again.
+	maintenanceRetry = 2 * time.Second
 )
 
 // Asked tells the inbox that the agent has sent a request, whose deadline it then watches.
-func (in *Inbox) Asked() { in.kick() }
+func (in *Inbox) Asked() { in.scheduleMaintenance() }
 
-func (in *Inbox) kick() { nudge(in.maintenance.wanted) }
+func (in *Inbox) scheduleMaintenance() { nudge(in.maintenance.wanted) }
 
 // maintain runs until the inbox closes. An idle inbox does some work once an hour.
 func (in *Inbox) maintain() {
@@ -38,7 +38,7 @@ func (in *Inbox) maintain() {
 	for err := in.trim(ctx); ctx.Err() == nil; {
 		if err != nil {
 			in.opts.Log.Warn("maintenance failed and will be tried again", "err", err)
-			time.AfterFunc(choreRetry, in.kick)
+			time.AfterFunc(maintenanceRetry, in.scheduleMaintenance)
 		}
 		select {
 		case <-ctx.Done():
@@ -47,7 +47,7 @@ func (in *Inbox) maintain() {
 			in.do((*machine.Machine).Maintain)
 			err = in.call(ctx, (*machine.Machine).Refresh)
 			in.do((*machine.Machine).Maintained)
-			in.kick()
+			in.scheduleMaintenance()
 		case <-in.maintenance.wanted:
 			if err = in.call(ctx, (*machine.Machine).Verify); err == nil {
 				err = errors.Join(in.reloadCard(ctx), in.Save(ctx), in.trim(ctx))
@@ -75,7 +75,7 @@ func (in *Inbox) countRead(letter []*message.Item) {
 		bytes += len(it.Text)
 	}
 	if left, read := work.untilTrim.Add(-int64(len(letter))), work.readBytes.Add(int64(bytes)); len(letter) > 0 && (left < 0 || read > mail.TrimAfterBytes) {
-		in.kick()
+		in.scheduleMaintenance()
 	}
 }
 
@@ -94,7 +94,7 @@ func (in *Inbox) trim(ctx context.Context) error {
 	room, err := in.conn.Mail.Trim(ctx, read)
 	// What was read meanwhile counts towards the next time.
 	if work.untilTrim.Add(int64(room)) < 0 && err == nil {
-		in.kick()
+		in.scheduleMaintenance()
 	}
 	return err
 }

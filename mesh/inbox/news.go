@@ -56,7 +56,7 @@ func (in *Inbox) followCard() error {
 		}
 		if err := in.watch.Follow(name); err != nil {
 			in.maintenance.cardStale.Store(true)
-			in.kick()
+			in.scheduleMaintenance()
 			return err
 		}
 		in.followed[name] = true
@@ -96,12 +96,12 @@ func (w watcher) Queue(role string) {
 
 func (w watcher) Card() {
 	w.in.maintenance.cardStale.Store(true)
-	w.in.kick()
+	w.in.scheduleMaintenance()
 }
 
 func (w watcher) Poll() { w.in.do(func(m *machine.Machine) { m.News.Poll() }) }
 
 func (w watcher) Missed() {
 	w.in.do(func(m *machine.Machine) { m.News.Missed() })
-	w.in.kick()
+	w.in.scheduleMaintenance()
 }

@@ -31,20 +31,20 @@ type choice struct {
 var errPassing = message.Denied.Errorf("a subagent or a one-shot run takes no name or role; start a run with MESHMAIL_AGENT to give it one")
 
 // roles needs mu.
-func (s *Seat) roles() []string {
+func (s *Window) roles() []string {
 	if s.choice.Roles != nil {
 		return s.choice.Roles
 	}
 	return s.cfg.Roles
 }
 
-func (s *Seat) setRoles(ctx context.Context, roles []string) error {
+func (s *Window) setRoles(ctx context.Context, roles []string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.window.Passing || s.window.Hidden {
+	if s.record.Passing || s.record.Hidden {
 		return errPassing
 	}
-	if err := s.car.HoldRoles(ctx, roles); err != nil {
+	if err := s.sidecar.HoldRoles(ctx, roles); err != nil {
 		return err
 	}
 	s.choice.Roles = append([]string{}, roles...)
@@ -53,13 +53,13 @@ func (s *Seat) setRoles(ctx context.Context, roles []string) error {
 }
 
 // rename moves the window to a name that is nobody else's, with its roles, channels and status.
-func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, string, error) {
+func (s *Window) rename(ctx context.Context, name string) (meshtools.Session, string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.checkRename(ctx, name); err != nil {
 		return s.session, "", err
 	}
-	old, card := s.car, s.car.Conn.Directory.Card()
+	old, card := s.sidecar, s.sidecar.Conn.Directory.Card()
 	s.choice.Names = slices.Compact(slices.Sorted(slices.Values(append(s.choice.Names, old.Conn.Agent()))))
 	// The roles and channels move, so that nobody counts on the old name for them.
 	give := func(from directory.Card) error {
@@ -69,50 +69,50 @@ func (s *Seat) rename(ctx context.Context, name string) (meshtools.Session, stri
 		return s.session, "", err
 	}
 	s.awaitLeaving(ctx, name)
-	if err := s.sit(ctx, name); err != nil {
+	if err := s.takeName(ctx, name); err != nil {
 		if errors.Is(err, message.Conflict) {
 			err = message.Conflict.Errorf("another window is using the name %s: choose another", name)
 		}
 		return s.session, "", errors.Join(err, give(card))
 	}
-	s.car.Waking.Greet("") // the tool's answer says who it is
+	s.sidecar.Waking.Greet("") // the tool's answer says who it is
 	if !slices.Contains(s.choice.Names, name) {
 		s.choice.Names = append(s.choice.Names, name)
 	}
-	if s.window.Conversation != "" {
+	if s.record.Conversation != "" {
 		s.rememberName(name)
 	}
 	// The old name's posts are all read, so the new one's begin now.
 	for channel, membership := range card.Channels {
-		if _, err := s.car.Inbox.Join(ctx, channel, membership.Mode, 0); err != nil {
+		if _, err := s.sidecar.Inbox.Join(ctx, channel, membership.Mode, 0); err != nil {
 			return s.session, "", fmt.Errorf("you are now %s, but not a member of #%s: %w", name, channel, err)
 		}
 	}
-	err := s.car.Inbox.Update(ctx, func(now *directory.Card) {
+	err := s.sidecar.Inbox.Update(ctx, func(now *directory.Card) {
 		now.Status, now.Activity, now.Attention = card.Status, card.Activity, card.Attention
 	})
 	return s.session, "Mail to " + old.Conn.Agent() + ", even a reply, no longer reaches you: tell those who may write there.", err
 }
 
 // awaitLeaving waits until this process has let go of a name that it has only just left.
-func (s *Seat) awaitLeaving(ctx context.Context, name string) {
+func (s *Window) awaitLeaving(ctx context.Context, name string) {
 	ctx, cancel := context.WithTimeout(ctx, vacateTimeout)
 	defer cancel()
 	for ctx.Err() == nil && s.cfg.Home.HolderPID(s.cfg.Space, name) == os.Getpid() {
-		time.Sleep(linger / 5)
+		time.Sleep(closeDelay / 5)
 	}
 }
 
 // checkRename needs mu.
-func (s *Seat) checkRename(ctx context.Context, name string) error {
-	if s.window.Passing || s.window.Hidden {
+func (s *Window) checkRename(ctx context.Context, name string) error {
+	if s.record.Passing || s.record.Hidden {
 		return errPassing
 	}
 	if err := s.checkFree(ctx, name); err != nil {
 		return err
 	}
 	// What waits under the old name was meant for this conversation, and would go to the next window.
-	state, err := s.car.Inbox.State(ctx)
+	state, err := s.sidecar.Inbox.State(ctx)
 	switch unread := state.Unread; {
 	case err != nil:
 		return err
@@ -121,7 +121,7 @@ func (s *Seat) checkRename(ctx context.Context, name string) error {
 	case unread.Mail+unread.Mentions+unread.Posts > 0:
 		return message.Conflict.Errorf("%s would stay behind under your old name: call mesh_inbox first", framing.Plural(unread.Mail+unread.Mentions+unread.Posts, "unread message"))
 	}
-	sent, err := s.car.Conn.History.Receipts(ctx, nil)
+	sent, err := s.sidecar.Conn.History.Receipts(ctx, nil)
 	for _, r := range sent {
 		if r.Kind == message.Anycast && (r.State == mail.Stored || r.State == mail.Claimed) {
 			return message.Conflict.Errorf("the reply to your request %s would go to your old name: wait for it, or cancel it, first", r.ID)
@@ -131,7 +131,7 @@ func (s *Seat) checkRename(ctx context.Context, name string) error {
 }
 
 // checkFree fails for a name that is another's, or that another may yet take. It needs mu.
-func (s *Seat) checkFree(ctx context.Context, name string) error {
+func (s *Window) checkFree(ctx context.Context, name string) error {
 	if s.cfg.Invitation != nil {
 		_, err := s.cfg.Invitation.Credential(name, s.roles())
 		return err
@@ -147,7 +147,7 @@ func (s *Seat) checkFree(ctx context.Context, name string) error {
 			return message.Conflict.Errorf("names such as %s are given to windows as they open: choose another", name)
 		}
 	}
-	cards, err := s.car.Conn.Directory.Cards(ctx, []string{name})
+	cards, err := s.sidecar.Conn.Directory.Cards(ctx, []string{name})
 	if _, taken := cards[name]; taken {
 		return message.Conflict.Errorf("%s is another agent's name: choose another. To be that agent, your user can resume its conversation, or open a window with MESHMAIL_AGENT=%[1]s", name)
 	}
@@ -155,15 +155,15 @@ func (s *Seat) checkFree(ctx context.Context, name string) error {
 }
 
 // mayKeep reports whether a window's next conversation takes over a name from the one before. It needs mu.
-func (s *Seat) mayKeep(name string) bool {
+func (s *Window) mayKeep(name string) bool {
 	return s.automatic && s.belongsHere(name) || slices.Contains(s.choice.Names, name)
 }
 
-func (s *Seat) choiceFile(conversation string) string {
+func (s *Window) choiceFile(conversation string) string {
 	return conversationFile(s.cfg.Home, s.cfg.Space, conversation) + "-choice"
 }
 
-func (s *Seat) choiceOf(conversation string) (c choice) {
+func (s *Window) choiceOf(conversation string) (c choice) {
 	data, _ := os.ReadFile(s.choiceFile(conversation))
 	if json.Unmarshal(data, &c) != nil || c.Version != choiceVersion {
 		return choice{}
@@ -172,25 +172,25 @@ func (s *Seat) choiceOf(conversation string) (c choice) {
 }
 
 // saveChoice needs mu.
-func (s *Seat) saveChoice() {
-	if s.window.Conversation == "" || s.choice.Names == nil && s.choice.Roles == nil {
+func (s *Window) saveChoice() {
+	if s.record.Conversation == "" || s.choice.Names == nil && s.choice.Roles == nil {
 		return
 	}
 	s.choice.Version = choiceVersion
 	data, _ := json.Marshal(s.choice)
-	if err := writePrivate(s.choiceFile(s.window.Conversation), data); err != nil {
+	if err := writePrivate(s.choiceFile(s.record.Conversation), data); err != nil {
 		s.cfg.Log.Warn("this conversation will not get its roles back", "err", err)
 	}
 }
 
 // recallChoice gives a resumed conversation what it chose, in place of what the one before it did. It needs mu.
-func (s *Seat) recallChoice(ctx context.Context) {
+func (s *Window) recallChoice(ctx context.Context) {
 	before := s.roles()
-	s.choice = s.choiceOf(s.window.Conversation)
+	s.choice = s.choiceOf(s.record.Conversation)
 	if slices.Equal(before, s.roles()) {
 		return
 	}
-	if err := s.car.HoldRoles(ctx, s.roles()); err != nil {
+	if err := s.sidecar.HoldRoles(ctx, s.roles()); err != nil {
 		s.cfg.Log.Warn("this conversation does not get its roles back", "err", err)
 		s.choice.Roles = append([]string{}, before...)
 	}

@@ -16,7 +16,7 @@ import (
 
 // A host's daemon starts the servers and shell commands of all its windows, each with the environment of
 // the window that started the daemon. A name from there would give its mail to a window that was never given
-// it. So those variables are dropped, and a seat asks the daemon for its window and reads that one's own.
+// it. So those variables are dropped, and a window asks the daemon for its window and reads that one's own.
 
 // Configure returns the settings, and the path of the invitation, that result from more variables, given as NAME=VALUE.
 type Configure func(variables []string) (cfg sidecar.Config, creds string, err error)
@@ -41,7 +41,7 @@ type locationQuery struct {
 	shown map[string]process
 }
 
-// search is a seat's attempt to find its location.
+// search is a window's attempt to find its location.
 type search struct {
 	mark   string
 	caller atomic.Value
@@ -82,7 +82,7 @@ func DaemonVariables(home sidecar.Home) []string {
 }
 
 // Version returns the version that the server should give. Under a daemon it is marked, for the search.
-func (s *Seat) Version(version string) string {
+func (s *Window) Version(version string) string {
 	if s.search == nil {
 		return version
 	}
@@ -90,9 +90,9 @@ func (s *Seat) Version(version string) string {
 }
 
 // findLocation stands by until the daemon has said where this server is used, which it can only once the server has answered it. It needs mu.
-func (s *Seat) findLocation(ctx context.Context, configure Configure) error {
-	s.window.Searching, s.window.DaemonVariables = true, windowVariables(processEnv(hostProcess()))
-	if err := s.standBy(ctx); err != nil {
+func (s *Window) findLocation(ctx context.Context, configure Configure) error {
+	s.record.Searching, s.record.DaemonVariables = true, windowVariables(processEnv(hostProcess()))
+	if err := s.deferName(ctx); err != nil {
 		return err
 	}
 	s.search = &search{mark: "+" + rand.Text(), done: make(chan struct{})}
@@ -109,13 +109,13 @@ func (s *Seat) findLocation(ctx context.Context, configure Configure) error {
 		} else if found.conversation != "" {
 			s.takeLocation(found, configure)
 		}
-		s.window.Searching = false
-		s.announce()
+		s.record.Searching = false
+		s.saveRecord()
 	})
 	return nil
 }
 
-func (s *Seat) askDaemon() (location, error) {
+func (s *Window) askDaemon() (location, error) {
 	ctx, cancel := context.WithTimeout(s.life, searchTimeout)
 	defer cancel()
 	q := locationQuery{mark: s.search.mark}
@@ -137,7 +137,7 @@ func (s *Seat) askDaemon() (location, error) {
 }
 
 // awaitLocation holds a conversation's tool call until the search has ended.
-func (s *Seat) awaitLocation(conversation string) {
+func (s *Window) awaitLocation(conversation string) {
 	if s.search != nil {
 		s.search.caller.Store(conversation)
 		<-s.search.done
@@ -145,12 +145,12 @@ func (s *Seat) awaitLocation(conversation string) {
 }
 
 // takeLocation takes on the settings of the window, and then its name. It needs mu.
-func (s *Seat) takeLocation(found location, configure Configure) {
+func (s *Window) takeLocation(found location, configure Configure) {
 	if variables := windowVariables(processEnv(found.terminal.PID)); len(variables) > 0 {
 		cfg, creds, err := configure(variables)
 		if err != nil {
 			s.refusal = fmt.Errorf("this window has no mail until it is started with other settings: %w", err)
-			s.window.Warning = s.refusal.Error()
+			s.record.Warning = s.refusal.Error()
 			return
 		}
 		s.configure(cfg, creds)
@@ -159,7 +159,7 @@ func (s *Seat) takeLocation(found location, configure Configure) {
 	case found.passing, found.background && s.cfg.Invitation != nil:
 		s.passAsSubagent()
 	case found.background:
-		s.window.Conversation = found.conversation
+		s.record.Conversation = found.conversation
 		s.hide(s.life) // until a person prompts it
 	case s.ensureName(s.life) == nil:
 		s.bind(s.life, found.conversation)
@@ -167,17 +167,17 @@ func (s *Seat) takeLocation(found location, configure Configure) {
 }
 
 // guessLocation goes on without the daemon's word. A guess may be wrong, so no window's variables are used. It needs mu.
-func (s *Seat) guessLocation(found location, cause error) {
+func (s *Window) guessLocation(found location, cause error) {
 	s.cfg.Log.Debug("the host did not say which window this is", "err", cause)
-	variables := s.window.DaemonVariables
-	for _, terminal := range s.host.terminals(s.window.Dir) {
+	variables := s.record.DaemonVariables
+	for _, terminal := range s.host.terminals(s.record.Dir) {
 		variables = slices.Concat(variables, windowVariables(processEnv(terminal.PID)))
 	}
 	if len(variables) > 0 {
 		name, _, _ := strings.Cut(variables[len(variables)-1], "=")
-		s.window.Warning = fmt.Sprintf("%s and its like are not used here, since %s did not say which window this is (%v). %s",
+		s.record.Warning = fmt.Sprintf("%s and its like are not used here, since %s did not say which window this is (%v). %s",
 			name, s.host.name, cause, s.host.withoutDaemon)
-		s.cfg.Log.Warn(s.window.Warning)
+		s.cfg.Log.Warn(s.record.Warning)
 	}
 	if s.findTerminal(); found.passing {
 		s.passAsSubagent()

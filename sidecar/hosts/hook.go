@@ -18,8 +18,8 @@ import (
 const (
 	// hookTimeout is the longest that a hook holds its host up.
 	hookTimeout = 750 * time.Millisecond
-	// seatWait is how long a waiting hook looks for a sidecar that has yet to start.
-	seatWait = time.Minute
+	// sidecarWait is how long a waiting hook looks for a sidecar that has yet to start.
+	sidecarWait = time.Minute
 )
 
 // Hook is one run of a host's hook. All hosts give their hooks Claude Code's input, under event names of their own.
@@ -74,14 +74,14 @@ func (h Hook) Relay(ctx context.Context, method string) (result json.RawMessage)
 	return result
 }
 
-func (h Hook) window() (w window, unsure bool) {
+func (h Hook) window() (w windowRecord, unsure bool) {
 	return findWindow(h.Home, h.Conversation, h.Dir, descriptors[h.Host].sharesProcess())
 }
 
 func (h Hook) call(ctx context.Context, method string, params, result any) error {
 	w, unsure := h.window()
 	for ; w.Searching && ctx.Err() == nil; w, unsure = h.window() { // it may turn out to be another conversation's
-		time.Sleep(linger / 5)
+		time.Sleep(closeDelay / 5)
 	}
 	if unsure {
 		return errUnsure
@@ -148,7 +148,7 @@ func (h Hook) Wait(ctx context.Context) string {
 	}
 	// Of two waits the later one stands, so a sidecar that moves to another name costs one retry.
 	retrying := false
-	for giveUp := time.Now().Add(seatWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
+	for giveUp := time.Now().Add(sidecarWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
 		// If it moved for another conversation, a retry would move it back.
 		w, _ := h.window()
 		if w.Passing || retrying && h.Conversation != "" && cmp.Or(w.Conversation, h.Conversation) != h.Conversation {

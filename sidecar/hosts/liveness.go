@@ -24,9 +24,9 @@ var pidNamespace = sync.OnceValue(func() string {
 // heldLocks keeps each lock's file open until the process ends.
 var heldLocks sync.Map
 
-func (w window) lockPath() string { return w.path + ".lock" }
+func (w windowRecord) lockPath() string { return w.path + ".lock" }
 
-func (w window) holdLock() error {
+func (w windowRecord) holdLock() error {
 	if err := os.MkdirAll(filepath.Dir(w.path), 0o700); err != nil {
 		return err
 	}
@@ -35,9 +35,11 @@ func (w window) holdLock() error {
 }
 
 // A record of the first release has no namespace and no lock, and its sidecar may still be running.
-func (w window) inOurNamespace() bool { return w.Namespace == "" || w.Namespace == pidNamespace() }
+func (w windowRecord) inOurNamespace() bool {
+	return w.Namespace == "" || w.Namespace == pidNamespace()
+}
 
-func (w window) alive() bool {
+func (w windowRecord) alive() bool {
 	if w.Namespace == "" {
 		return running(w.PID)
 	}

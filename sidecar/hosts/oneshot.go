@@ -51,16 +51,18 @@ func (c commandLine) isOneShot(args []string) bool {
 	return false
 }
 
-func (s *Seat) passingName() string { return s.host.name + "-run-" + strings.ToLower(rand.Text()[:6]) }
+func (s *Window) passingName() string {
+	return s.host.name + "-run-" + strings.ToLower(rand.Text()[:6])
+}
 
-// pass gives the seat a name that no window ever has, and no role or channel. It needs mu.
-func (s *Seat) pass() {
+// usePassingName gives the window a name that no window ever has, and no role or channel. It needs mu.
+func (s *Window) usePassingName() {
 	s.cfg.Agent, s.cfg.Roles, s.cfg.Join = s.passingName(), nil, nil
-	s.window.Agent, s.window.Passing, s.window.Terminal = s.cfg.Agent, true, process{}
+	s.record.Agent, s.record.Passing, s.record.Terminal = s.cfg.Agent, true, process{}
 }
 
 // forgetPassing takes a passing name that has left nothing behind out of the roster.
-func forgetPassing(cfg sidecar.Config, w window) {
+func forgetPassing(cfg sidecar.Config, w windowRecord) {
 	if !w.Passing && !w.Hidden || !strings.HasPrefix(w.Agent, w.Host+"-run-") {
 		return
 	}

@@ -23,7 +23,7 @@ type Identity struct {
 const subagentVariable = "MESHMAIL_SUBAGENT"
 
 // shellIdentity returns the window's agent as this process, a shell command, would be it.
-func (w window) shellIdentity() Identity {
+func (w windowRecord) shellIdentity() Identity {
 	w.Subagent = os.Getenv(subagentVariable) == w.Host || len(w.delegations()) > 0
 	return w.Identity
 }
@@ -48,14 +48,14 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 	if len(hosts) == 0 {
 		return Identity{}, false
 	}
-	windowsOf := func(pid int) []window {
-		return slices.DeleteFunc(liveWindows(home, pid), func(w window) bool { return !descriptors[w.Host].hasWindows() })
+	windowsOf := func(pid int) []windowRecord {
+		return slices.DeleteFunc(liveWindows(home, pid), func(w windowRecord) bool { return !descriptors[w.Host].hasWindows() })
 	}
-	isCallers := func(w window) bool {
+	isCallers := func(w windowRecord) bool {
 		return w.Conversation != "" && w.Conversation == os.Getenv(descriptors[w.Host].conversationVariable)
 	}
 	// Where conversations share a process, a subagent has no server until it calls a tool.
-	isOthers := func(w window) bool {
+	isOthers := func(w windowRecord) bool {
 		d := descriptors[w.Host]
 		return d.sharesProcess() && w.Conversation != "" && os.Getenv(d.conversationVariable) != ""
 	}
@@ -80,7 +80,7 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 	if inAgentsShell() {
 		for _, pid := range hosts {
 			windows := readWindows(home, pid)
-			if i := slices.IndexFunc(windows, func(w window) bool { return isCallers(w) && w.alive() }); i >= 0 {
+			if i := slices.IndexFunc(windows, func(w windowRecord) bool { return isCallers(w) && w.alive() }); i >= 0 {
 				return windows[i].shellIdentity(), true
 			}
 		}

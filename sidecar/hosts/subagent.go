@@ -118,9 +118,9 @@ func (h Hook) inSubagent() bool {
 }
 
 // delegationsDir has an entry for each open call of the host's delegateTool.
-func (w window) delegationsDir() string { return w.path + ".delegations" }
+func (w windowRecord) delegationsDir() string { return w.path + ".delegations" }
 
-func (w window) delegations() []os.DirEntry {
+func (w windowRecord) delegations() []os.DirEntry {
 	entries, _ := os.ReadDir(w.delegationsDir())
 	return entries
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // A host that shares its process keeps a conversation and its server running after the window has left it, and
-// tells neither. So each seat notes which terminal process shows its conversation, and gives up its name once none does.
+// tells neither. So each window notes which terminal process shows its conversation, and gives up its name once none does.
 
 // showing reports whether a terminal process still has its interface on screen. One that
 // was quit can take seconds to end, but it puts the terminal back in line mode at once.
@@ -33,49 +33,49 @@ func (p process) showing() bool {
 }
 
 // siblings returns the host's other conversations in this folder or this terminal.
-func (s *Seat) siblings() []window {
-	return slices.DeleteFunc(liveWindows(s.cfg.Home, hostProcess()), func(w window) bool {
-		return w.PID == os.Getpid() || w.Dir != s.window.Dir && (!w.Terminal.known() || w.Terminal != s.window.Terminal)
+func (s *Window) siblings() []windowRecord {
+	return slices.DeleteFunc(liveWindows(s.cfg.Home, hostProcess()), func(w windowRecord) bool {
+		return w.PID == os.Getpid() || w.Dir != s.record.Dir && (!w.Terminal.known() || w.Terminal != s.record.Terminal)
 	})
 }
 
 // findTerminal takes the terminal that the daemon named, or else one in this folder that shows no other conversation.
 // Failing that, if there is just one, it notes that this conversation may have replaced the one there. It needs mu.
-func (s *Seat) findTerminal() {
-	s.window.Terminal, s.window.Replaces = process{}, process{}
+func (s *Window) findTerminal() {
+	s.record.Terminal, s.record.Replaces = process{}, process{}
 	if s.terminal.running() {
-		s.window.Terminal = s.terminal
+		s.record.Terminal = s.terminal
 		return
 	}
-	siblings, all := s.siblings(), s.host.terminals(s.window.Dir)
+	siblings, all := s.siblings(), s.host.terminals(s.record.Dir)
 	for _, terminal := range all {
-		if !slices.ContainsFunc(siblings, func(w window) bool { return w.Terminal == terminal }) {
-			s.window.Terminal = terminal
+		if !slices.ContainsFunc(siblings, func(w windowRecord) bool { return w.Terminal == terminal }) {
+			s.record.Terminal = terminal
 		}
 	}
-	if !s.window.Terminal.known() && len(all) == 1 {
-		s.window.Replaces = all[0]
+	if !s.record.Terminal.known() && len(all) == 1 {
+		s.record.Replaces = all[0]
 	}
 }
 
 // mayBeSubagent reports whether this server may have been started for a subagent. A host that shares
 // its process starts one for each, beside its parent's, and says so only when a tool is called. It needs mu.
-func (s *Seat) mayBeSubagent() bool {
-	return s.host.sharesProcess() && !s.window.Terminal.known() && (s.window.Replaces.known() ||
-		slices.ContainsFunc(s.siblings(), func(w window) bool { return w.Conversation != "" || s.named && w.Agent == s.cfg.Agent }))
+func (s *Window) mayBeSubagent() bool {
+	return s.host.sharesProcess() && !s.record.Terminal.known() && (s.record.Replaces.known() ||
+		slices.ContainsFunc(s.siblings(), func(w windowRecord) bool { return w.Conversation != "" || s.named && w.Agent == s.cfg.Agent }))
 }
 
 // passAsSubagent keeps a subagent from the name and roles that its parent was given. It needs mu.
-func (s *Seat) passAsSubagent() {
-	if s.pass(); s.cfg.Invitation != nil {
+func (s *Window) passAsSubagent() {
+	if s.usePassingName(); s.cfg.Invitation != nil {
 		s.refusal = errors.New("the invitation has no name for a subagent: leave mail to the main conversation")
-		s.window.Agent = ""
+		s.record.Agent = ""
 	}
-	s.announce()
+	s.saveRecord()
 }
 
-// sitAtTerminal takes the name of the terminal's window, from the conversation that was there before. It needs mu.
-func (s *Seat) sitAtTerminal(ctx context.Context) error {
+// takeTerminalsName takes the name of the terminal's window, from the conversation that was there before. It needs mu.
+func (s *Window) takeTerminalsName(ctx context.Context) error {
 	if s.refusal != nil {
 		return s.refusal
 	}
@@ -84,33 +84,33 @@ func (s *Seat) sitAtTerminal(ctx context.Context) error {
 	before := s.takeOver(ctx)
 	s.choice = s.choiceOf(before.Conversation)
 	// The lowest free name may be that of another window, which has closed.
-	if name := before.Agent; s.mayKeep(name) && s.sit(ctx, name) == nil {
-		s.car.Waking.Inherit(ctx, s.window.Since)
+	if name := before.Agent; s.mayKeep(name) && s.takeName(ctx, name) == nil {
+		s.sidecar.Waking.Inherit(ctx, s.record.Since)
 	} else {
-		err = s.sit(ctx, s.cfg.Agent)
+		err = s.takeName(ctx, s.cfg.Agent)
 	}
 	if err != nil {
-		s.window.Warning = "this window has no mail: " + err.Error()
+		s.record.Warning = "this window has no mail: " + err.Error()
 	} else if s.terminal.known() {
-		s.window.Warning = ""
+		s.record.Warning = ""
 	}
-	s.announce()
+	s.saveRecord()
 	return err
 }
 
 // takeOver has the conversation that this one replaced, and those whose terminals have ended, give up their names.
 // It returns the former. It needs mu.
-func (s *Seat) takeOver(ctx context.Context) (replaced window) {
+func (s *Window) takeOver(ctx context.Context) (replaced windowRecord) {
 	ctx, cancel := context.WithTimeout(ctx, vacateTimeout)
 	defer cancel()
-	if s.window.Replaces.known() {
-		s.window.Terminal, s.window.Replaces = s.window.Replaces, process{}
+	if s.record.Replaces.known() {
+		s.record.Terminal, s.record.Replaces = s.record.Replaces, process{}
 	}
 	for _, w := range s.siblings() {
-		if !w.Terminal.known() || w.Terminal != s.window.Terminal && w.Terminal.showing() {
+		if !w.Terminal.known() || w.Terminal != s.record.Terminal && w.Terminal.showing() {
 			continue
 		}
-		if w.Terminal == s.window.Terminal {
+		if w.Terminal == s.record.Terminal {
 			replaced = w
 		}
 		var answer protocol.Notice
@@ -119,31 +119,31 @@ func (s *Seat) takeOver(ctx context.Context) (replaced window) {
 			c.Close()
 		}
 		for answer.Moved && ctx.Err() == nil && s.cfg.Home.HolderPID(w.Space, w.Agent) == w.PID {
-			time.Sleep(linger / 5)
+			time.Sleep(closeDelay / 5)
 		}
 	}
 	return replaced
 }
 
 // hide moves a conversation that no terminal shows to a passing name, which an invitation does not allow. It needs mu.
-func (s *Seat) hide(ctx context.Context) {
-	if s.window.Hidden || s.life.Err() != nil {
+func (s *Window) hide(ctx context.Context) {
+	if s.record.Hidden || s.life.Err() != nil {
 		return
 	}
-	s.window.Hidden, s.window.Terminal = true, process{}
+	s.record.Hidden, s.record.Terminal = true, process{}
 	if s.cfg.Invitation == nil {
-		if err := s.sit(ctx, s.passingName()); err != nil {
+		if err := s.takeName(ctx, s.passingName()); err != nil {
 			s.cfg.Log.Warn("a conversation that no window shows keeps its name", "err", err)
-		} else if err := s.car.Inbox.Update(ctx, func(card *directory.Card) { card.Activity = "No window shows this conversation, so send it nothing." }); err != nil {
+		} else if err := s.sidecar.Inbox.Update(ctx, func(card *directory.Card) { card.Activity = "No window shows this conversation, so send it nothing." }); err != nil {
 			s.cfg.Log.Debug("the roster does not say that no window shows it", "err", err)
 		}
 	}
-	s.announce()
+	s.saveRecord()
 }
 
 // followTerminal hides a conversation whose terminal has ended. A prompt from a person shows that it has one again. It needs mu.
-func (s *Seat) followTerminal(ctx context.Context, prompted bool) {
-	if !s.window.Hidden && (!s.window.Terminal.known() || s.window.Terminal.showing()) {
+func (s *Window) followTerminal(ctx context.Context, prompted bool) {
+	if !s.record.Hidden && (!s.record.Terminal.known() || s.record.Terminal.showing()) {
 		return
 	}
 	if !prompted {
@@ -152,37 +152,37 @@ func (s *Seat) followTerminal(ctx context.Context, prompted bool) {
 	}
 	s.findTerminal()
 	s.takeOver(ctx)
-	if s.window.Hidden && s.cfg.Invitation == nil {
-		passing := s.window
-		s.window.Hidden, s.window.Conversation = false, "" // so that bind gives the conversation its name back
-		if err := s.sit(ctx, s.cfg.Agent); err != nil {
+	if s.record.Hidden && s.cfg.Invitation == nil {
+		passing := s.record
+		s.record.Hidden, s.record.Conversation = false, "" // so that bind gives the conversation its name back
+		if err := s.takeName(ctx, s.cfg.Agent); err != nil {
 			s.cfg.Log.Warn("this window keeps a passing name", "err", err)
 		} else {
 			time.AfterFunc(vacateTimeout, func() { forgetPassing(s.cfg, passing) })
 		}
 	}
-	s.window.Hidden = false
-	s.announce()
+	s.record.Hidden = false
+	s.saveRecord()
 }
 
 // subagentDelay is how long after its parent's last tool call a subagent's server may start.
 const subagentDelay = time.Second
 
-// unseen reports whether no terminal shows the conversation, which then must not be woken.
-func (s *Seat) unseen() bool {
+// offScreen reports whether no terminal shows the conversation, which then must not be woken.
+func (s *Window) offScreen() bool {
 	// A server that has just started may be about to take this window over.
-	searching := func(w window) bool {
+	searching := func(w windowRecord) bool {
 		return w.Searching && w.PID != os.Getpid() && time.Since(w.Since) < searchTimeout+vacateTimeout
 	}
 	for s.search != nil && s.life.Err() == nil && slices.ContainsFunc(liveWindows(s.cfg.Home, hostProcess()), searching) {
-		time.Sleep(linger / 5)
+		time.Sleep(closeDelay / 5)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if terminal := s.window.Terminal; terminal.known() && (!terminal.showing() || slices.ContainsFunc(s.siblings(), func(w window) bool {
+	if terminal := s.record.Terminal; terminal.known() && (!terminal.showing() || slices.ContainsFunc(s.siblings(), func(w windowRecord) bool {
 		return w.Replaces == terminal && !w.Passing && w.Since.Sub(s.active) > subagentDelay
 	})) {
 		s.hide(s.life)
 	}
-	return s.window.Hidden
+	return s.record.Hidden
 }

@@ -10,8 +10,8 @@ import (
 // wakeTimeout bounds one try to wake a host, and is the pause after a failed one.
 const wakeTimeout = 30 * time.Second
 
-// keepWaking hands each notice to the host's wake function, until the seat closes.
-func (s *Seat) keepWaking() {
+// keepWaking hands each notice to the host's wake function, until the window closes.
+func (s *Window) keepWaking() {
 	for s.life.Err() == nil {
 		waking := s.waking()
 		text := waking.Wait(s.life)
@@ -19,7 +19,7 @@ func (s *Seat) keepWaking() {
 			continue
 		}
 		s.mu.Lock()
-		conversation := s.window.Conversation
+		conversation := s.record.Conversation
 		s.mu.Unlock()
 		ctx, cancel := context.WithTimeout(s.life, wakeTimeout)
 		err := s.host.wake(ctx, conversation, text)

@@ -27,11 +27,11 @@ type owner struct {
 	sidecar.Worktree
 }
 
-func (s *Seat) ownerFile(name string) string {
+func (s *Window) ownerFile(name string) string {
 	return filepath.Join(s.cfg.Home.AgentDir(s.cfg.Space, name), "worktree.json")
 }
 
-func (s *Seat) ownerOf(name string) (o owner, err error) {
+func (s *Window) ownerOf(name string) (o owner, err error) {
 	data, err := os.ReadFile(s.ownerFile(name))
 	if err == nil && (json.Unmarshal(data, &o) != nil || o.Version != ownerVersion) {
 		err = errors.New("the record of its worktree cannot be read")
@@ -40,7 +40,7 @@ func (s *Seat) ownerOf(name string) (o owner, err error) {
 }
 
 // baseName returns the name of the first window in this checkout.
-func (s *Seat) baseName() string {
+func (s *Window) baseName() string {
 	if s.worktree.Dir == "" {
 		return s.host.name
 	}
@@ -60,7 +60,7 @@ func numbered(name, base string) bool {
 }
 
 // belongsHere reports whether a new conversation in this checkout may have a name.
-func (s *Seat) belongsHere(name string) bool {
+func (s *Window) belongsHere(name string) bool {
 	if !numbered(name, s.baseName()) {
 		return false
 	}
@@ -77,7 +77,7 @@ func (s *Seat) belongsHere(name string) bool {
 }
 
 // claim makes a name this worktree's, unless it is another's: two folders can give the same name.
-func (s *Seat) claim(name string) (bool, error) {
+func (s *Window) claim(name string) (bool, error) {
 	path := s.ownerFile(name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return false, err
@@ -95,7 +95,7 @@ func (s *Seat) claim(name string) (bool, error) {
 }
 
 // start starts a sidecar under cfg's name, or under this checkout's lowest free one.
-func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar, error) {
+func (s *Window) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar, error) {
 	if cfg.Agent != "" || s.worktree.Dir == "" {
 		return sidecar.StartNumbered(ctx, cfg, s.host.name)
 	}
@@ -110,8 +110,8 @@ func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar,
 			return nil, err
 		}
 		if ours {
-			if car, err := sidecar.Start(ctx, cfg); !errors.Is(err, message.Conflict) {
-				return car, err
+			if agent, err := sidecar.Start(ctx, cfg); !errors.Is(err, message.Conflict) {
+				return agent, err
 			}
 		}
 		cfg.Agent = fmt.Sprintf("%s-%d", base, n)
@@ -120,7 +120,7 @@ func (s *Seat) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar,
 
 // mailElsewhere tells a window in a worktree of unread mail that a sender may have meant for it: under the
 // main checkout's names, or those that the worktree had before it was moved. It is empty if there is none.
-func (s *Seat) mailElsewhere(ctx context.Context) string {
+func (s *Window) mailElsewhere(ctx context.Context) string {
 	if s.worktree.Dir == "" {
 		return ""
 	}

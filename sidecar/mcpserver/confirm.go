@@ -116,7 +116,7 @@ func (c *connection) settle(ctx context.Context, judge func(a *answer, now time.
 	for _, a := range answers {
 		switch verdicts[a] {
 		case confirm:
-			c.seat.Confirming(a.ids)
+			c.window.Confirming(a.ids)
 			_, _ = a.session.Inbox.Confirm(ctx, a.ids) // on failure the mail comes back
 			c.inbox.Store(a.session.Inbox)
 		case release:
@@ -150,7 +150,7 @@ func (c *connection) cancelAnswer(ctx context.Context, id jsonrpc.ID) {
 		return v
 	})
 	if len(doubted) > 0 {
-		c.seat.Cancelled(doubted)
+		c.window.Cancelled(doubted)
 	}
 }
 

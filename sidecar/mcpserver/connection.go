@@ -20,8 +20,8 @@ import (
 // does not end the session. It follows each answer until the host has taken it.
 type connection struct {
 	*protocol.Lines
-	out  *output
-	seat Seat
+	out    *output
+	window Window
 	// unread holds the messages of a line that Read has yet to give out, and batch gathers their answers.
 	unread []jsonrpc.Message
 	batch  *batch

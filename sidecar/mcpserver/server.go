@@ -25,8 +25,8 @@ type Caller struct {
 	Tool         string
 }
 
-// Seat is the agent that a host's calls act as. It can change between calls.
-type Seat interface {
+// Window is the agent that a host's calls act as. It can change between calls.
+type Window interface {
 	// Session returns the session for a call.
 	Session(ctx context.Context, from Caller) (meshtools.Session, error)
 	// Confirming hears of messages before their reading is confirmed.
@@ -76,8 +76,8 @@ func (s *Server) Release(ctx context.Context, toolUse string) {
 }
 
 // Serve answers the host until its input ends, or it can no longer be written to.
-func (s *Server) Serve(ctx context.Context, seat Seat, instructions, version string) error {
-	s.conn.seat = seat
+func (s *Server) Serve(ctx context.Context, window Window, instructions, version string) error {
+	s.conn.window = window
 	server := mcp.NewServer(&mcp.Implementation{Name: "meshmail", Version: version}, &mcp.ServerOptions{
 		Instructions: instructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	})
@@ -119,7 +119,7 @@ func describe(t tools.Tool[meshtools.Session]) *mcp.Tool {
 func (s *Server) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	conversation, _ := req.Params.Meta["threadId"].(string)
 	turn, _ := req.Params.Meta["x-codex-turn-metadata"].(map[string]any)
-	session, err := s.conn.seat.Session(ctx, Caller{conversation, turn["thread_source"] == "subagent", req.Params.Name})
+	session, err := s.conn.window.Session(ctx, Caller{conversation, turn["thread_source"] == "subagent", req.Params.Name})
 	if err != nil {
 		result := new(mcp.CallToolResult)
 		result.SetError(err)

@@ -14,7 +14,7 @@ import (
 )
 
 // Pulse is the agent's answer to a roster's ping.
-func (a *Agent) Pulse() directory.Pulse { return a.pulse(a.Inbox.Glance()) }
+func (a *Agent) Pulse() directory.Pulse { return a.pulse(a.Inbox.KnownState()) }
 
 func (a *Agent) pulse(state inbox.State) directory.Pulse {
 	p := a.Host()

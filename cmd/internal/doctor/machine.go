@@ -78,7 +78,7 @@ func (d *doctor) connect(ctx context.Context) *observe.Observer {
 	case !address.Repairs:
 		d.find(Note, "broker", restart, "it is an earlier meshmail's, which neither finds nor repairs damage; restart the agents that still run that one, too")
 	}
-	conn, err := keys.Look(d.Space, route)
+	conn, err := keys.ConnectExisting(d.Space, route)
 	switch {
 	case errors.Is(err, message.Denied):
 		d.find(Note, "space", d.command("status"), "the broker does not know space %s under these keys; a space exists from its first command", d.Space)

@@ -178,7 +178,7 @@ type draft struct {
 }
 
 func (s *Server) send(ctx context.Context, d draft) (string, error) {
-	c, leave, err := sidecar.Visit(ctx, s.cfg, false)
+	c, leave, err := sidecar.OneShot(ctx, s.cfg, false)
 	if err != nil {
 		return "", err
 	}

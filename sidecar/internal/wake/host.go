@@ -98,7 +98,7 @@ func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
 	if e.Event == protocol.Vacate || e.Event == protocol.Hide || e.Event == protocol.Disown {
 		return ""
 	}
-	look := h.source.Look
+	look := h.source.RecentState
 	if e.Event == protocol.Stopping {
 		look = h.source.State // mail may have landed just now
 	}

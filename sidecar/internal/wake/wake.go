@@ -16,7 +16,7 @@ import (
 // Source is the part of an inbox that waking needs.
 type Source interface {
 	Changed() <-chan struct{}
-	Look(context.Context) (inbox.State, error)
+	RecentState(context.Context) (inbox.State, error)
 	State(context.Context) (inbox.State, error)
 }
 
@@ -45,7 +45,7 @@ func (w *Waker) Next(ctx context.Context) (protocol.Wake, error) {
 	h := w.host
 	for {
 		changed := h.source.Changed()
-		state, err := h.source.Look(ctx)
+		state, err := h.source.RecentState(ctx)
 		if ctx.Err() != nil {
 			return protocol.Wake{}, ctx.Err()
 		}

@@ -27,7 +27,7 @@ func (f *fake) Changed() <-chan struct{} {
 	return f.changed
 }
 
-func (f *fake) Look(context.Context) (inbox.State, error) {
+func (f *fake) RecentState(context.Context) (inbox.State, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.state, nil

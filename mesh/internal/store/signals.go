@@ -30,7 +30,7 @@ type Signals struct {
 
 // Send publishes a signal. Whoever hears it may answer on reply, unless that is empty.
 func (s *Signals) Send(subject, reply string, data []byte) error {
-	return s.c.unreachable(s.c.nc.PublishRequest(subject, reply, data))
+	return s.c.unreachable(s.c.nc.PublishMsg(&Signal{Subject: subject, Reply: reply, Data: data}))
 }
 
 // Listen puts a subject's signals in a channel, and drops them when that is full.

@@ -33,7 +33,7 @@ func (f *fake) RecentState(context.Context) (inbox.State, error) {
 	return f.state, nil
 }
 
-func (f *fake) State(ctx context.Context) (inbox.State, error) { return f.Look(ctx) }
+func (f *fake) State(ctx context.Context) (inbox.State, error) { return f.RecentState(ctx) }
 
 func (f *fake) change(do func(*inbox.State)) {
 	f.mu.Lock()

@@ -49,7 +49,7 @@ func (c cutter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestCase21RetryStoresNoSecondCopy(t *testing.T) {
+func TestRetryStoresNoSecondCopy(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)
 	bob := m.Start("bob")
@@ -71,7 +71,7 @@ func TestCase21RetryStoresNoSecondCopy(t *testing.T) {
 	mt.Equal(t, message.IDs(bob.Drain()), []string{sent.ID})
 }
 
-func TestCase36JunkIsSetAsideAndNewerMailStays(t *testing.T) {
+func TestJunkIsSetAsideAndNewerMailStays(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)
 	alice, bob := m.Start("alice"), m.Start("bob")
@@ -97,7 +97,7 @@ func TestCase36JunkIsSetAsideAndNewerMailStays(t *testing.T) {
 }
 
 // This pins the exception in nats-server that wire.Prefix relies on.
-func TestCase39NoReplySubjectStoresUnderAnothersName(t *testing.T) {
+func TestNoReplySubjectStoresUnderAnothersName(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)
 	bob, eve := m.Start("bob", "--join", "news"), m.Start("eve")

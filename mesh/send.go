@@ -14,8 +14,6 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-func (KeyUse) Schema() wire.Schema { return wire.KeySchema }
-
 // Send returns once the broker has the message on disk.
 func (c *Conn) Send(ctx context.Context, d mail.Draft) (mail.Sent, error) {
 	return c.once(ctx, d, func(nonce string) (mail.Sent, error) { return c.send(ctx, d, nonce) })
@@ -86,11 +84,15 @@ func (c *Conn) lost(ctx context.Context, used KeyUse) bool {
 	return err == nil && receipts[0].State == mail.Failed
 }
 
+// KeyUse records what was sent under a key.
 type KeyUse struct {
 	ID   string       `msgpack:"id"`
 	Kind message.Kind `msgpack:"kind"`
 	To   string       `msgpack:"to"`
 }
+
+// Schema implements wire.Record.
+func (KeyUse) Schema() wire.Schema { return wire.KeySchema }
 
 func (c *Conn) send(ctx context.Context, d mail.Draft, nonce string) (mail.Sent, error) {
 	if err := c.Directory.Require(ctx, d.Kind, d.To); err != nil {

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -14,10 +13,7 @@ import (
 
 // UnreadPosts returns, for each member of a channel, how many of its posts that member has yet to read.
 func (o *Operator) UnreadPosts(ctx context.Context, channel string) (map[string]int, error) {
-	if used, err := o.Directory.InUse(ctx); !used || err != nil {
-		return nil, cmp.Or(err, o.unused())
-	}
-	if err := o.Directory.Require(ctx, message.Channel, channel); err != nil {
+	if err := o.require(ctx, message.Channel, channel); err != nil {
 		return nil, err
 	}
 	cards, err := o.Directory.Cards(ctx, nil)

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -31,10 +30,7 @@ func (l Loss) None() bool { return l.Unread == 0 && l.Attached == 0 }
 
 // Loss fails unless the agent exists and is not running.
 func (o *Operator) Loss(ctx context.Context, agent string) (loss Loss, err error) {
-	if used, err := o.Directory.InUse(ctx); !used || err != nil {
-		return loss, cmp.Or(err, o.unused())
-	}
-	if err := o.Directory.Require(ctx, message.DM, agent); err != nil {
+	if err := o.require(ctx, message.DM, agent); err != nil {
 		return loss, err
 	}
 	if err := o.As(agent).Directory.CheckName(ctx); errors.Is(err, message.Conflict) {
@@ -107,10 +103,6 @@ const inFlight = 1 << 12
 // closedTo is the only sender of a closed mailbox. No agent can have that name.
 const closedTo = "CLOSED"
 
-func closed(s jetstream.StreamConfig) bool {
-	return len(s.Subjects) == 1 && wire.FromEnd(s.Subjects[0], 0) == closedTo
-}
-
 // closeMailbox stops a mailbox from taking mail, and returns its last sequence. Provision opens it again.
 func (o *Operator) closeMailbox(ctx context.Context, agent string) (uint64, error) {
 	box, err := o.ownStream(ctx, wire.MailStream(agent))
@@ -141,6 +133,21 @@ func (o *Operator) cancelAll(ctx context.Context, agent string) error {
 	for _, letter := range dead {
 		if letter.From == agent {
 			err = errors.Join(err, o.Tasks.Discard(ctx, letter))
+		}
+	}
+	return err
+}
+
+// ClearShared removes a space's channels, posts, roles and requests, once its agents are forgotten.
+// The empty streams stay, so that a space of the same name goes on from their last ids.
+func (o *Operator) ClearShared(ctx context.Context) error {
+	streams, err := o.Store.Streams(ctx, "")
+	for _, kind := range []string{wire.ChannelEntry, wire.RoleEntry} {
+		err = errors.Join(err, o.Store.Purge(ctx, wire.Directory, wire.Entry(kind, "*"), 0))
+	}
+	for _, s := range streams {
+		if !isA(s.Config.Name, wire.Directory, wire.Positions) {
+			err = errors.Join(err, o.Store.Purge(ctx, s.Config.Name, "", 0))
 		}
 	}
 	return err

@@ -1,5 +1,8 @@
-// Package admin does what no agent's credential allows: it issues credentials
-// and creates streams. Start at [ReadKeys], then [Keys.Connect].
+// Package admin does what no agent's credential allows: it issues credentials, sets streams up, backs a space up and forgets agents.
+//
+//	keys, err := admin.ReadKeys(dir)
+//	op, err := keys.Connect(ctx, "shop", keys.Route(dial))
+//	err = op.Provision(ctx, "bob", []string{"reviewer"}, admin.Limits{})
 package admin
 
 import (

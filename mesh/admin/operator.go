@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -40,6 +41,14 @@ func (k *Keys) ConnectExisting(space string, route mesh.Route) (*mesh.Conn, erro
 		return nil, err
 	}
 	return mesh.Connect(mesh.Options{Credential: cred, Route: route})
+}
+
+// require is Directory.Require for a space that may never have been set up.
+func (o *Operator) require(ctx context.Context, kind message.Kind, name string) error {
+	if used, err := o.Directory.InUse(ctx); !used || err != nil {
+		return cmp.Or(err, o.unused())
+	}
+	return o.Directory.Require(ctx, kind, name)
 }
 
 // Limits are the settings that streams hold. Zero keeps what is stored, or the default.
@@ -187,7 +196,9 @@ func (o *Operator) createOrUpdate(ctx context.Context, want jetstream.StreamConf
 	if !resize {
 		want.MaxMsgs, want.MaxMsgsPerSubject = have.Config.MaxMsgs, have.Config.MaxMsgsPerSubject
 	}
-	if want.MaxMsgs == have.Config.MaxMsgs && want.MaxAge == have.Config.MaxAge && !closed(have.Config) {
+	// It lacks a subject if it was closed to be forgotten, or if its kind has gained one.
+	lacks := slices.ContainsFunc(want.Subjects, func(s string) bool { return !slices.Contains(have.Config.Subjects, s) })
+	if want.MaxMsgs == have.Config.MaxMsgs && want.MaxAge == have.Config.MaxAge && !lacks {
 		return nil
 	}
 	// The broker would meet a lower limit by dropping the oldest mail, read or not.

@@ -117,12 +117,8 @@ func (c *client) RemoveFile(ctx context.Context, f File) error {
 
 // DropFile removes an artifact's pieces.
 func (c *client) DropFile(ctx context.Context, id string) error {
-	me := c.Agent()
-	return errors.Join(c.purgeFiles(ctx, wire.Hold(me+"."+id+".*", "*")), c.purgeFiles(ctx, wire.Piece(me, id, "*")))
-}
-
-func (c *client) purgeFiles(ctx context.Context, filter string) error {
-	return c.Store.Purge(ctx, wire.FileStream(c.Agent()), filter, 0)
+	me, stream := c.Agent(), wire.FileStream(c.Agent())
+	return errors.Join(c.Store.Purge(ctx, stream, wire.Hold(me+"."+id+".*", "*"), 0), c.Store.Purge(ctx, stream, wire.Piece(me, id, "*"), 0))
 }
 
 // dropPacked removes the old records whose artifacts are gone.
@@ -136,7 +132,7 @@ func (c *client) dropPacked(ctx context.Context, cutoff time.Time, present map[s
 	})
 	for _, subject := range gone {
 		if err == nil {
-			err = c.purgeFiles(ctx, subject)
+			err = c.Store.Purge(ctx, wire.FileStream(c.Agent()), subject, 0)
 		}
 	}
 	return err

@@ -1,6 +1,8 @@
 // Package artifact stores immutable content on the mesh, in sealed pieces. The
-// key is in the handle, so the handle is the right to read. Start at [Store.Put]
-// and [Store.Open].
+// key is in the handle, so the handle is the right to read.
+//
+//	info, err := artifact.NewStore(conn).Put(ctx, "notes.md", content)
+//	reader, err := artifact.NewStore(otherConn).Open(ctx, info.ID)
 package artifact
 
 import (

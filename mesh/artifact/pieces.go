@@ -129,6 +129,9 @@ type PackedRecord struct {
 	Digests [][32]byte `msgpack:"digests"`
 }
 
+// Schema implements wire.Record.
+func (PackedRecord) Schema() wire.Schema { return wire.PackedSchema }
+
 // PutPacked stores the record of a tool call, whose name must be a subject token.
 func (c *client) PutPacked(ctx context.Context, call string, record PackedRecord) error {
 	_, err := c.Store.Put(ctx, wire.Packed(c.Agent(), call), record)
@@ -152,6 +155,3 @@ func (c *client) GetPacked(ctx context.Context, calls []string) (map[string]Pack
 		}
 	})
 }
-
-// Schema implements wire.Record.
-func (PackedRecord) Schema() wire.Schema { return wire.PackedSchema }

@@ -43,7 +43,7 @@ func (all uses) add(id string, need Need, last time.Time) {
 	all[id] = u
 }
 
-// fileHold is a holdNote with what its subject says.
+// fileHold is a mail.Hold with what its subject says.
 type fileHold struct {
 	mail.Hold
 	id, key, by string
@@ -92,7 +92,7 @@ func (c *client) uses(ctx context.Context, checkBefore time.Time) (uses, error) 
 }
 
 // addMailUses adds a reader's holds, and ends the old ones that no unread mail stands behind:
-// the reader's own word was lost, or the sender died between the hold and the mail.
+// the reader's own record was lost, or the sender died between the hold and the mail.
 func (c *client) addMailUses(ctx context.Context, all uses, reader string, holds []fileHold, checkBefore time.Time) error {
 	if errors.Is(c.Directory.CheckNotForgotten(ctx, reader), message.NotFound) {
 		return nil

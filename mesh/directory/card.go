@@ -31,6 +31,9 @@ type Card struct {
 	Written time.Time `msgpack:"-"`
 }
 
+// Schema implements wire.Record.
+func (Card) Schema() wire.Schema { return wire.CardSchema }
+
 // Spent is what a worker says that it used on its last UTC day of work.
 type Spent struct {
 	Day      string  `json:"day" msgpack:"day"`
@@ -172,6 +175,3 @@ func (c *Client) DropUnallowed(ctx context.Context) error {
 		maps.DeleteFunc(card.Channels, func(channel string, _ Membership) bool { return lacksKey(channel) })
 	})
 }
-
-// Schema implements wire.Record.
-func (Card) Schema() wire.Schema { return wire.CardSchema }

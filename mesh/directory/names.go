@@ -37,6 +37,7 @@ func (c *Client) ChannelNames(ctx context.Context) ([]string, error) {
 	return c.Names(ctx, wire.ChannelEntry)
 }
 
+// Names returns the names in the directory that have a kind of entry, in order.
 func (c *Client) Names(ctx context.Context, kind string) ([]string, error) {
 	var names []string
 	err := c.store.Each(ctx, wire.Directory, store.Query{Seq: 1, Filter: wire.Entry(kind, "*")}, func(s store.Message) {
@@ -76,6 +77,7 @@ var entryKinds = map[message.Kind]string{
 	FileStore: wire.FilesEntry,
 }
 
+// Exists reports whether messages of a kind can be addressed to name.
 func (c *Client) Exists(ctx context.Context, kind message.Kind, name string) (bool, error) {
 	subject := wire.Entry(entryKinds[kind], name)
 	// Only its members hear that a channel is removed, so others ask each time.

@@ -32,6 +32,9 @@ type Pulse struct {
 	Place Place `msgpack:"-" added:"place"`
 }
 
+// Schema implements wire.Record.
+func (Pulse) Schema() wire.Schema { return wire.PulseSchema }
+
 // Place is where an agent works, by its own word.
 type Place struct {
 	Folder string `json:"folder,omitempty" msgpack:"folder,omitempty"`
@@ -171,6 +174,3 @@ func (c *Client) ping(ctx context.Context, peers []Peer) error {
 	}
 	return nil
 }
-
-// Schema implements wire.Record.
-func (Pulse) Schema() wire.Schema { return wire.PulseSchema }

@@ -8,7 +8,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/internal/store"
 )
 
-// Walk walks a feed from newest to oldest.
+// Walk reads a feed from newest to oldest.
 type Walk struct {
 	c      *Client
 	feed   Feed

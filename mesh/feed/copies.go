@@ -19,6 +19,9 @@ type Copy struct {
 	Time int64 `msgpack:"time"`
 }
 
+// Schema implements wire.Record.
+func (Copy) Schema() wire.Schema { return wire.CopySchema }
+
 // KeepCopy adds a copy of a message to the agent's log, a little later.
 func (c *Client) KeepCopy(origin message.Store, copied Copy) {
 	c.store.Async.Edit(func(pending []store.Pending) []store.Pending {
@@ -37,6 +40,7 @@ func CopiesFrom(agent, store string) Feed {
 	return newFeed("", wire.LogStream(agent), wire.Copy(agent, store))
 }
 
+// CopyRecord decodes a Copy.
 func CopyRecord(s store.Message) Record {
 	var copied Copy
 	err := wire.Decode(s.Data, &copied)
@@ -51,5 +55,3 @@ func CopyRecord(s store.Message) Record {
 	}
 	return r
 }
-
-func (Copy) Schema() wire.Schema { return wire.CopySchema }

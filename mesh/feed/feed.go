@@ -85,6 +85,7 @@ type Record struct {
 	Fault error
 }
 
+// Decode opens and checks one of a feed's messages.
 func (c *Client) Decode(f Feed, s store.Message) Record {
 	if f.kind == "" {
 		return CopyRecord(s)
@@ -173,6 +174,7 @@ func (c *Client) At(ctx context.Context, f Feed, seq uint64) (Record, error) {
 	return c.Decode(f, s), nil
 }
 
+// UnknownID is the error for an id that names nothing.
 func (c *Client) UnknownID(id string) error {
 	return message.NotFound.Errorf("%s has no message %s in space %s: the id is wrong, or the message is no longer kept", c.store.Agent(), id, c.store.Space())
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// ErrMissed says that a tap has lost news, to a reconnect or to a flood.
+// ErrMissed says that a Follower has lost news, to a reconnect or to a flood.
 var ErrMissed = errors.New("some messages were missed")
 
 // Follower is an onlooker's subscription to messages as they are stored. Unlike a Watch it stands for no agent.

@@ -11,40 +11,6 @@ import (
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// PositionLeftBehind returns the position that was left behind when an agent was last forgotten, if it was.
-func (c *Client) PositionLeftBehind(ctx context.Context, agent string) (p Position, err error) {
-	s, err := c.store.Last(ctx, wire.Directory, wire.Entry(wire.ForgottenEntry, agent))
-	if s.Seq != 0 {
-		err = wire.Decode(s.Data, &p)
-	}
-	return p, err
-}
-
-// AgentsWithPositions returns the agents that have a read position or were forgotten; one may come twice.
-// It takes the operator's credential.
-func (c *Client) AgentsWithPositions(ctx context.Context) ([]string, error) {
-	agents, err := c.directory.Names(ctx, wire.ForgottenEntry)
-	if err != nil {
-		return nil, err
-	}
-	subjects, err := c.CountBySubject(ctx, Feed{Stream: wire.Positions, Filter: wire.Position("*")})
-	for subject := range subjects {
-		agents = append(agents, wire.FromEnd(subject, 0))
-	}
-	return agents, err
-}
-
-// Positions returns every agent's read position. It takes the operator's credential.
-func (c *Client) Positions(ctx context.Context) (map[string]Position, error) {
-	all := map[string]Position{}
-	return all, c.store.Each(ctx, wire.Positions, store.Query{Seq: 1, Filter: wire.Position("*")}, func(s store.Message) {
-		var p Position
-		if wire.Decode(s.Data, &p) == nil {
-			all[s.Publisher()] = p
-		}
-	})
-}
-
 // Position is how far an agent has read. It only grows, unless a stream goes
 // backwards, so two processes under one name can always merge theirs.
 type Position struct {
@@ -60,6 +26,9 @@ type Position struct {
 	// Repeats holds, for a stream that went backwards, the last message that may have been shown before.
 	Repeats map[string]Anchor `msgpack:"-" added:"repeats"`
 }
+
+// Schema implements wire.Record.
+func (Position) Schema() wire.Schema { return wire.PositionSchema }
 
 // Note adds a warning, unless it is already there.
 func (p *Position) Note(text string) {
@@ -176,5 +145,36 @@ func (c *Client) SavePosition(ctx context.Context, p Position, revision uint64) 
 	return ack.Sequence, nil
 }
 
-// Schema implements wire.Record.
-func (Position) Schema() wire.Schema { return wire.PositionSchema }
+// PositionLeftBehind returns the position that was left behind when an agent was last forgotten, if it was.
+func (c *Client) PositionLeftBehind(ctx context.Context, agent string) (p Position, err error) {
+	s, err := c.store.Last(ctx, wire.Directory, wire.Entry(wire.ForgottenEntry, agent))
+	if s.Seq != 0 {
+		err = wire.Decode(s.Data, &p)
+	}
+	return p, err
+}
+
+// AgentsWithPositions returns the agents that have a read position or were forgotten; one may come twice.
+// It takes the operator's credential.
+func (c *Client) AgentsWithPositions(ctx context.Context) ([]string, error) {
+	agents, err := c.directory.Names(ctx, wire.ForgottenEntry)
+	if err != nil {
+		return nil, err
+	}
+	subjects, err := c.CountBySubject(ctx, Feed{Stream: wire.Positions, Filter: wire.Position("*")})
+	for subject := range subjects {
+		agents = append(agents, wire.FromEnd(subject, 0))
+	}
+	return agents, err
+}
+
+// Positions returns every agent's read position. It takes the operator's credential.
+func (c *Client) Positions(ctx context.Context) (map[string]Position, error) {
+	all := map[string]Position{}
+	return all, c.store.Each(ctx, wire.Positions, store.Query{Seq: 1, Filter: wire.Position("*")}, func(s store.Message) {
+		var p Position
+		if wire.Decode(s.Data, &p) == nil {
+			all[s.Publisher()] = p
+		}
+	})
+}

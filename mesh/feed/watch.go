@@ -142,12 +142,10 @@ func (w *Watch) run(ctx context.Context) {
 	}
 }
 
-var (
-	liveMail    = strings.TrimSuffix(wire.Live(wire.Mail("", "")), ".")
-	livePost    = strings.TrimSuffix(wire.Live(wire.Post("", "")), ".")
-	liveMention = strings.TrimSuffix(wire.Live(wire.Mention("", "", "")), "..")
-	liveAsk     = strings.TrimSuffix(wire.Live(wire.Ask("", "")), ".")
-)
+// The starts of the subjects of news.
+var liveMail, livePost, liveMention, liveAsk = start(wire.Mail("", "")), start(wire.Post("", "")), start(wire.Mention("", "", "")), start(wire.Ask("", ""))
+
+func start(nameless string) string { return strings.TrimRight(wire.Live(nameless), ".") + "." }
 
 func (w *Watch) tell(mailbox Feed, m *store.Signal) {
 	is := func(prefix string) bool { return strings.HasPrefix(m.Subject, prefix) }

@@ -15,7 +15,7 @@ import (
 
 // Hold is a request to keep an artifact, or the end of that.
 type Hold struct {
-	// Reader is whose confirmation ends the hold, or deadLetterReader. Without one it ends with Until.
+	// Reader is whose confirmation ends the hold, or DeadLetterReader. Without one it ends with Until.
 	Reader string        `msgpack:"reader,omitempty"`
 	Until  time.Duration `msgpack:"until,omitempty"`
 	Ended  bool          `msgpack:"ended,omitempty"`
@@ -23,6 +23,9 @@ type Hold struct {
 	Role    string `msgpack:"-" added:"role"`
 	Request uint64 `msgpack:"-" added:"request"`
 }
+
+// Schema implements wire.Record.
+func (Hold) Schema() wire.Schema { return wire.HoldSchema }
 
 // DeadLetterReader is the Reader of a dead letter's hold. No agent can have that name.
 const DeadLetterReader = "@dead"
@@ -32,11 +35,11 @@ func HoldKey(owner, id string) string { return owner + "." + id + "." + rand.Tex
 
 // holdAttachments has a draft's attachments kept for its readers, or with ended withdraws that.
 func (c *Client) holdAttachments(ctx context.Context, d Draft, ended bool) error {
-	note := Hold{Until: d.Expires, Ended: ended}
+	hold := Hold{Until: d.Expires, Ended: ended}
 	if d.Kind == message.DM {
-		note.Reader = d.To
+		hold.Reader = d.To
 	}
-	return c.PutHolds(ctx, d.Attachments, "", note)
+	return c.PutHolds(ctx, d.Attachments, "", hold)
 }
 
 // HoldDead has a dead letter's attachments kept, or with ended withdraws that. The
@@ -45,16 +48,17 @@ func (c *Client) HoldDead(ctx context.Context, request uint64, attachments []mes
 	return c.PutHolds(ctx, attachments, "_"+wire.Token(request), Hold{Reader: DeadLetterReader, Ended: ended})
 }
 
-func (c *Client) PutHolds(ctx context.Context, attachments []message.Attachment, suffix string, note Hold) error {
+// PutHolds stores a hold on each attachment, under its key and a suffix.
+func (c *Client) PutHolds(ctx context.Context, attachments []message.Attachment, suffix string, hold Hold) error {
 	for _, a := range attachments {
 		if a.Hold == "" {
 			continue
 		}
 		owner, _, _ := strings.Cut(a.Hold, ".")
-		if note.Reader == DeadLetterReader && c.directory.CheckNotForgotten(ctx, owner) != nil {
+		if hold.Reader == DeadLetterReader && c.directory.CheckNotForgotten(ctx, owner) != nil {
 			continue // with its artifacts
 		}
-		if _, err := c.store.Put(ctx, wire.Hold(a.Hold+suffix, c.store.Agent()), note); err != nil {
+		if _, err := c.store.Put(ctx, wire.Hold(a.Hold+suffix, c.store.Agent()), hold); err != nil {
 			return err
 		}
 	}
@@ -97,5 +101,3 @@ func (c *Client) UnreadHolds(ctx context.Context, agent string) (map[string]bool
 	})
 	return holds, errors.Join(err, newer)
 }
-
-func (Hold) Schema() wire.Schema { return wire.HoldSchema }

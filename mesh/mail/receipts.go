@@ -43,10 +43,14 @@ type Receipt struct {
 // MaxReceiptIDs fit one record.
 const MaxReceiptIDs = 10_000
 
+// ReceiptRecord is what a reader stores in a sender's log.
 type ReceiptRecord struct {
 	State State    `msgpack:"state"`
 	IDs   []string `msgpack:"ids"`
 }
+
+// Schema implements wire.Record.
+func (ReceiptRecord) Schema() wire.Schema { return wire.ReceiptSchema }
 
 // SendReceipt tells a sender, without waiting, that its mail is Read or Replied.
 func (c *Client) SendReceipt(sender string, state State, ids []string) {
@@ -95,6 +99,7 @@ func (m SentMail) precedes(receipt store.Message) bool {
 	return receipt.Seq > m.CopyAt || !receipt.Time.Before(m.Began)
 }
 
+// MailReceipts fills in the receipts of mail, which is by id.
 func (c *Client) MailReceipts(ctx context.Context, mail map[string]SentMail) error {
 	if len(mail) == 0 {
 		return nil
@@ -103,16 +108,14 @@ func (c *Client) MailReceipts(ctx context.Context, mail map[string]SentMail) err
 	// A quick reader's receipt can be stored ahead of the sender's own copy.
 	since := oldest.Since.Add(-c.store.Patience())
 	return c.store.Each(ctx, wire.LogStream(c.store.Agent()), store.Query{Since: &since, Filter: wire.Receipt(c.store.Agent(), "*")}, func(s store.Message) {
-		var note ReceiptRecord
-		if wire.Decode(s.Data, &note) != nil {
+		var record ReceiptRecord
+		if wire.Decode(s.Data, &record) != nil {
 			return
 		}
-		for _, id := range note.IDs {
-			if r, ok := mail[id]; ok && r.To == s.Publisher() && r.precedes(s) && slices.Index(mailStates, note.State) > slices.Index(mailStates, r.State) {
-				r.State, r.Since = note.State, s.Time
+		for _, id := range record.IDs {
+			if r, ok := mail[id]; ok && r.To == s.Publisher() && r.precedes(s) && slices.Index(mailStates, record.State) > slices.Index(mailStates, r.State) {
+				r.State, r.Since = record.State, s.Time
 			}
 		}
 	})
 }
-
-func (ReceiptRecord) Schema() wire.Schema { return wire.ReceiptSchema }

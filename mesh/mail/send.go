@@ -116,6 +116,7 @@ func (c *Client) Append(ctx context.Context, subject string, d Draft, opts ...st
 	return sent, ack.Sequence, nil
 }
 
+// Deliver is Append to a mailbox. If that is full, read mail makes way.
 func (c *Client) Deliver(ctx context.Context, subject string, d Draft, opts ...store.Condition) (Sent, error) {
 	absent := c.store.Signals.Probe(wire.Here(d.To))
 	sent, _, err := c.Append(ctx, subject, d, opts...)
@@ -138,6 +139,7 @@ func recipientFull(err error) bool {
 	return errors.Is(err, message.Full) && !errors.Is(err, errCannotHold)
 }
 
+// WhenFull names the mailbox or queue, and its limit, in a refusal for want of room. Other errors pass.
 func WhenFull(err error, what string) error {
 	if !recipientFull(err) {
 		return err

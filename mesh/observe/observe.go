@@ -1,6 +1,8 @@
 // Package observe looks at a space for a person, and clears nothing. With the
 // operator's credential it sees all mail; with an agent's, what that agent may
-// read. Start at [New], then [Observer.Follow] and [Observer.Snapshot].
+// read.
+//
+//	snapshot, err := observe.New(conn).Snapshot(ctx) // or Follow, for each message as it is stored
 package observe
 
 import (

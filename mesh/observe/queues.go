@@ -85,7 +85,7 @@ func (o *Observer) Retry(ctx context.Context, role, id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return sent.ID, o.Conn.Tasks.Discard(ctx, letter)
+	return sent.ID, o.Tasks.Discard(ctx, letter)
 }
 
 // Discard removes a dead letter, or cancels an open request and tells its asker and its holder.
@@ -95,7 +95,7 @@ func (o *Observer) Discard(ctx context.Context, role, id string) error {
 		return err
 	}
 	if letter.ID != "" {
-		return o.Conn.Tasks.Discard(ctx, letter)
+		return o.Tasks.Discard(ctx, letter)
 	}
 	ref, err := message.ParseID(id)
 	if err != nil {

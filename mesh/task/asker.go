@@ -16,6 +16,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
+// Ask stores a request, and its deadline in the asker's log.
 func (c *Client) Ask(ctx context.Context, d mail.Draft, nonce string) (mail.Sent, error) {
 	d.Expires = cmp.Or(d.Expires, message.DefaultExpiry)
 	if c.directory.Card().Settled == 0 {

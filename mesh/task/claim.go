@@ -41,7 +41,7 @@ func (c *Client) Take(ctx context.Context, o Offer) (*Claim, error) {
 	return cl, nil
 }
 
-// write stores the claim's next word, unless another holder has spoken since its last.
+// write stores the claim's next record, unless another holder has written one since its last.
 func (cl *Claim) write(ctx context.Context, change func(*ClaimRecord)) error {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()

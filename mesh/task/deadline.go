@@ -32,6 +32,9 @@ type Deadline struct {
 	After uint64 `msgpack:"-"`
 }
 
+// Schema implements wire.Record.
+func (Deadline) Schema() wire.Schema { return wire.DeadlineSchema }
+
 // Deadlines returns the next deadlines after a place in the agent's log, passing over
 // those in settled. It also returns the place that it reached, and whether more may follow.
 func (c *Client) Deadlines(ctx context.Context, settled feed.Spans, after uint64) (page []Deadline, last uint64, more bool, err error) {
@@ -190,6 +193,3 @@ func (c *Client) settleDeadlines(ctx context.Context, ended feed.Spans) error {
 		}
 	})
 }
-
-// Schema implements wire.Record.
-func (Deadline) Schema() wire.Schema { return wire.DeadlineSchema }

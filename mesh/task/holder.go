@@ -21,6 +21,9 @@ type DeadLetter struct {
 	Envelope wire.Envelope `msgpack:"envelope"`
 }
 
+// Schema implements wire.Record.
+func (DeadLetter) Schema() wire.Schema { return wire.DeadLetterSchema }
+
 func (c *Client) makeDeadLetter(ctx context.Context, r Ref, o Offer) error {
 	letter := DeadLetter{r.Seq, wire.Envelope{From: o.From, Text: o.Text, Attachments: o.Attachments, Depth: o.Depth}}
 	if _, err := c.store.Put(ctx, wire.DeadLetter(r.Role, c.store.Agent()), letter, store.Once("dead."+o.ID)); err != nil {
@@ -102,5 +105,3 @@ func (c *Client) Answer(ctx context.Context, to message.Item, d mail.Draft, nonc
 	c.nudge(r.Role)
 	return mail.Sent{ID: r.id(), Kind: message.Anycast, To: r.Role}, err
 }
-
-func (DeadLetter) Schema() wire.Schema { return wire.DeadLetterSchema }

@@ -33,40 +33,6 @@ func New(conn *store.Conn, dir *directory.Client, feeds *feed.Client, sender *ma
 	return &Client{store: conn, directory: dir, feeds: feeds, mail: sender}
 }
 
-var endStates = map[message.Outcome]mail.State{
-	message.Done: mail.Replied, message.Failed: mail.Failed, message.Dead: mail.Failed, message.Cancelled: mail.Cancelled, message.Expired: mail.Expired,
-}
-
-// State is how far a request has got, which is Expired before anyone has recorded that.
-func (s Status) State(now, expires time.Time) mail.State {
-	switch {
-	case s.End != "":
-		return endStates[s.End]
-	case s.claimed(now):
-		return mail.Claimed
-	case now.After(expires):
-		return mail.Expired
-	}
-	return mail.Stored
-}
-
-func (c *Client) RequestReceipt(ctx context.Context, sent feed.Record, r *mail.Receipt) error {
-	s, err := c.status(ctx, Ref{sent.Role, sent.From, sent.Seq})
-	r.State, r.Decliners, r.Dead = s.State(c.store.Now(), sent.Expires), s.decliners, s.End == message.Dead
-	switch {
-	case s.End != "":
-		r.Since = s.EndAt
-		if s.End == message.Done || s.End == message.Failed {
-			r.By = s.endBy
-		}
-	case r.State == mail.Claimed:
-		r.Since, r.By = time.UnixMilli(s.Since).UTC(), s.by
-	case r.State == mail.Expired:
-		r.Since = sent.Expires
-	}
-	return err
-}
-
 const (
 	// RenewEvery is how often a live claim is renewed.
 	RenewEvery = 1500 * time.Millisecond
@@ -74,7 +40,7 @@ const (
 	claimLife = 6 * time.Second
 )
 
-// What a holder may say of a request, beside an outcome.
+// What a claim's record may hold, beside an ending.
 const (
 	Held   message.Outcome = "held"
 	handed message.Outcome = "handed back"
@@ -94,6 +60,9 @@ type ClaimRecord struct {
 	By string `msgpack:"-" added:"by"`
 }
 
+// Schema implements wire.Record.
+func (ClaimRecord) Schema() wire.Schema { return wire.ClaimSchema }
+
 // Ref names an anycast request.
 type Ref struct {
 	Role, Asker string
@@ -110,10 +79,10 @@ func (r Ref) id() string { return feed.Requests(r.Role).Store.ID(r.Seq) }
 // answers matches the one mail that ends the request, whoever sends it.
 func (r Ref) answers() string { return wire.Answer(r.Asker, r.Role, wire.Token(r.Seq), "*") }
 
-// Status is where a request stands, from all that has been said of it.
+// Status is where a request stands, from all its records.
 type Status struct {
-	ClaimRecord                  // the newest word of any holder
-	by                 string    // who said it
+	ClaimRecord                  // the newest of any holder
+	by                 string    // who wrote it
 	At                 time.Time // and when
 	revision           uint64
 	holders, decliners []string
@@ -131,7 +100,7 @@ func (s Status) claimed(now time.Time) bool {
 
 var ends = []message.Outcome{message.Done, message.Failed, message.Dead, message.Expired, message.Cancelled}
 
-// Statuses returns the standing of each request, in order, as the claims stream has it.
+// Statuses returns the status of each request, in order, as the claims stream has it.
 func (c *Client) Statuses(ctx context.Context, reqs ...Ref) ([]Status, error) {
 	type place struct {
 		role string
@@ -171,7 +140,7 @@ func (c *Client) Statuses(ctx context.Context, reqs ...Ref) ([]Status, error) {
 	})
 }
 
-// status is recorded for one request. An asker also looks in its mailbox, since the mail
+// status is Statuses for one request. An asker also looks in its mailbox, since the mail
 // that ends a request is stored first, and its sender may have died before recording it.
 func (c *Client) status(ctx context.Context, r Ref) (Status, error) {
 	all, err := c.Statuses(ctx, r)
@@ -188,7 +157,7 @@ func (c *Client) status(ctx context.Context, r Ref) (Status, error) {
 	return s, err
 }
 
-// settledStatus is standing for an asker. It records an ending that only the mailbox has, for holders and onlookers.
+// settledStatus is status for an asker. It records an ending that only the mailbox has, for holders and onlookers.
 func (c *Client) settledStatus(ctx context.Context, r Ref) (Status, error) {
 	s, err := c.status(ctx, r)
 	if err == nil && s.unrecorded {
@@ -219,4 +188,37 @@ func (c *Client) nudge(role string) {
 	_ = c.store.Signals.Send(wire.Nudge(role), "", nil) // holders look again after a reconnect anyway
 }
 
-func (ClaimRecord) Schema() wire.Schema { return wire.ClaimSchema }
+var endStates = map[message.Outcome]mail.State{
+	message.Done: mail.Replied, message.Failed: mail.Failed, message.Dead: mail.Failed, message.Cancelled: mail.Cancelled, message.Expired: mail.Expired,
+}
+
+// State is how far a request has got, which is Expired before anyone has recorded that.
+func (s Status) State(now, expires time.Time) mail.State {
+	switch {
+	case s.End != "":
+		return endStates[s.End]
+	case s.claimed(now):
+		return mail.Claimed
+	case now.After(expires):
+		return mail.Expired
+	}
+	return mail.Stored
+}
+
+// RequestReceipt fills in the receipt of a request.
+func (c *Client) RequestReceipt(ctx context.Context, sent feed.Record, r *mail.Receipt) error {
+	s, err := c.status(ctx, Ref{sent.Role, sent.From, sent.Seq})
+	r.State, r.Decliners, r.Dead = s.State(c.store.Now(), sent.Expires), s.decliners, s.End == message.Dead
+	switch {
+	case s.End != "":
+		r.Since = s.EndAt
+		if s.End == message.Done || s.End == message.Failed {
+			r.By = s.endBy
+		}
+	case r.State == mail.Claimed:
+		r.Since, r.By = time.UnixMilli(s.Since).UTC(), s.by
+	case r.State == mail.Expired:
+		r.Since = sent.Expires
+	}
+	return err
+}

@@ -16,20 +16,6 @@ import (
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// LastOfEach visits the last message of every subject that matches one of filters.
-func (c *Conn) LastOfEach(ctx context.Context, stream string, filters []string, visit func(Message)) error {
-	for some := range slices.Chunk(filters, 128) {
-		b, err := c.Get(ctx, stream, Query{LastEach: some})
-		if err != nil {
-			return err
-		}
-		for _, s := range b.Msgs {
-			visit(s)
-		}
-	}
-	return nil
-}
-
 // Message is a stream's message, before its body is decoded.
 type Message struct {
 	Subject string
@@ -178,6 +164,20 @@ func (c *Conn) Last(ctx context.Context, stream, subject string) (Message, error
 		return c.First(ctx, stream, Query{LastEach: []string{subject}})
 	}
 	return c.FromLeader(ctx, stream, Query{Last: subject})
+}
+
+// LastOfEach visits the last message of every subject that matches one of filters.
+func (c *Conn) LastOfEach(ctx context.Context, stream string, filters []string, visit func(Message)) error {
+	for some := range slices.Chunk(filters, 128) {
+		b, err := c.Get(ctx, stream, Query{LastEach: some})
+		if err != nil {
+			return err
+		}
+		for _, s := range b.Msgs {
+			visit(s)
+		}
+	}
+	return nil
 }
 
 // FromLeader reads one message from a stream's leader, which is never behind.

@@ -56,12 +56,12 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) (
 		cancel()
 		if err == nil || !passing(err) {
 			return err
-		} else if ctx.Err() != nil {
-			return ctx.Err()
 		} else if c.nc.IsConnected() {
 			connected = time.Now()
 		}
 		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
 		case c.nc.IsClosed() || time.Since(connected) > awayPatience:
 			return c.unreachable(err)
 		case link.Err() != nil || !c.nc.IsConnected():

@@ -31,8 +31,8 @@ type Fetch struct {
 }
 
 // Skips reports whether posts may have aged out ahead of a page. If so, Done needs the stream's first sequence.
-func (f Fetch) Skips(page feed.Page) bool {
-	return f.cursor.channel != nil && lead(page) > max(f.After, f.emptyUpTo)
+func (job Fetch) Skips(page feed.Page) bool {
+	return job.cursor.channel != nil && lead(page) > max(job.After, job.emptyUpTo)
 }
 
 // lead returns the last place before a page's first message.

@@ -5,7 +5,7 @@
 // A driver gives it three kinds of input:
 //
 //   - calls, such as [Machine.Read] and [Machine.Confirm];
-//   - news from the broker, such as [Machine.Mail] and [Machine.Missed];
+//   - news from the broker, such as [News.Mail] and [News.Missed];
 //   - the result of each [Job] that a call handed out.
 //
 // A call that needs I/O is repeated until it is done:
@@ -21,6 +21,7 @@
 //	}
 //
 // Jobs may end late and in any order. The machine drops a result that events have overtaken.
+// rank.go decides the order in which messages are shown.
 package machine
 
 import (

@@ -41,7 +41,7 @@ func (m *Machine) Store(c *Call, now time.Time) Step {
 	return t.Step
 }
 
-// Loaded merges in the stored position, which another process under this name may have moved.
+// Done merges in the stored position, which another process under this name may have moved.
 func (job Load) Done(m *Machine, stored feed.Position, revision uint64) {
 	m.accept(job.ticket)
 	if m.loaded && revision == m.revision {

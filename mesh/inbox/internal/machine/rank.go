@@ -4,7 +4,58 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/meshmail/meshmail/mesh/message"
 )
+
+// The ranks, most urgent first. An answer shows them in this order; fill says which messages each has.
+const (
+	mailRank = iota
+	requestRank
+	mentionRank
+	liveRank
+	replayRank
+	rankCount
+)
+
+// fill fetches, rank by rank, until the buffer has twice what an answer can show.
+func (t *try) fill(q Query) (ranks [rankCount]rank) {
+	var cursors [rankCount][]*cursor
+	if t.usable(t.mailbox) {
+		cursors[mailRank], cursors[requestRank] = []*cursor{t.mail}, []*cursor{t.requests}
+	}
+	if ref, _ := message.ParseID(q.ReplyTo); t.usable(t.posts) && (q.ReplyTo == "" || ref.Store == t.posts.feed.Store) {
+		cursors[mentionRank], cursors[liveRank], cursors[replayRank] = []*cursor{t.mentions}, t.channelCursors(false, true), t.channelCursors(true, true)
+	}
+	want := 2 * q.Budget
+	for i, group := range cursors {
+		r := t.rank(group, q, t.now)
+		ranks[i] = r
+		if want -= r.weight; i == mentionRank && r.full {
+			want = 0 // a channel's posts may be more mentions
+		}
+		if want <= 0 || r.full {
+			continue
+		}
+		fetch := func(c *cursor) {
+			t.fetch(c, min(max(t.limits.page, q.Budget/256), 2048), max(4096, 4*q.Budget/len(group)))
+		}
+		for _, c := range r.stuck {
+			fetch(c)
+		}
+		switch {
+		case r.behind == nil:
+		case q.ReplyTo != "" && i == mailRank:
+			t.seek(q.ReplyTo)
+		case q.ReplyTo != "" && r.behind.holds(t.limits.live): // posts are not searched further than this
+		default:
+			if fetch(r.behind); !r.behind.stuck(t.now) {
+				want = 0 // the lower ranks' turn comes once this one is filled
+			}
+		}
+	}
+	return ranks
+}
 
 // load is an amount of buffered messages.
 type load struct{ entries, bytes int }

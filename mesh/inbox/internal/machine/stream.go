@@ -156,21 +156,21 @@ type Verdict struct {
 }
 
 // Judge works out the verdict from a stream's extent. storedAt returns when a message was stored, or zero if it is not there.
-func (c Check) Judge(extent feed.Extent, storedAt func(seq uint64) (time.Time, error)) (Verdict, error) {
+func (job Check) Judge(extent feed.Extent, storedAt func(seq uint64) (time.Time, error)) (Verdict, error) {
 	v, last := Verdict{Extent: extent, Keep: extent.Last}, feed.AnchorAt(extent.Last, extent.LastStored)
-	short := extent.Last < c.reach
-	if short && !c.trusted && !slices.ContainsFunc(c.chains, func(chain feed.Chain) bool {
+	short := extent.Last < job.reach
+	if short && !job.trusted && !slices.ContainsFunc(job.chains, func(chain feed.Chain) bool {
 		return chain.Top().Seq > last.Seq && chain.Top().Time < last.Time // a server that merely lags has nothing newer
 	}) {
 		return Verdict{unsure: true}, nil
 	}
-	if v.Backwards = short || c.reused != 0; v.Backwards && len(c.chains) == 0 {
+	if v.Backwards = short || job.reused != 0; v.Backwards && len(job.chains) == 0 {
 		v.Keep = 0
 	}
-	for _, chain := range c.chains {
-		changed, keep := short || c.reused != 0, uint64(0)
+	for _, chain := range job.chains {
+		changed, keep := short || job.reused != 0, uint64(0)
 		for _, a := range slices.Backward(chain) {
-			if a.Seq > extent.Last || c.reused != 0 && a.Seq >= c.reused {
+			if a.Seq > extent.Last || job.reused != 0 && a.Seq >= job.reused {
 				continue
 			}
 			// What has left the front of the stream can hide nothing.

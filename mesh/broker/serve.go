@@ -140,6 +140,10 @@ func (b *broker) run(ctx context.Context) error {
 	}
 	b.forget(addressFile)
 	damaged, err := b.watch(srv, 0)
+	if b.node {
+		// This hands each stream that the node leads to a peer, and gives the peers a second to take over.
+		srv.LameDuckShutdown()
+	}
 	stop()
 	if suspects, _, checkErr := b.check(); !b.node && checkErr == nil {
 		err = cmp.Or(err, b.repair(suspects))
@@ -237,7 +241,6 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 			}
 		case <-files.C:
 			memory.tidy()
-			shrinkBlocks(srv)
 			if _, err := os.Stat(b.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}
@@ -265,11 +268,12 @@ func (b *broker) damaged(srv *server.Server, reread int64) bool {
 }
 
 func (b *broker) options(ctx context.Context) (*server.Options, error) {
-	hastenElections()
 	opts := &server.Options{NoSigs: true}
 	if err := opts.ProcessConfigString(b.config); err != nil {
 		return nil, fmt.Errorf("the broker's configuration: %w", err)
 	}
+	// By default, a node that has handed over would take two minutes to let its clients go.
+	opts.LameDuckGracePeriod, opts.LameDuckDuration = time.Millisecond, 100*time.Millisecond
 	// Left unset, the limit would stay at three quarters of what was free at the start.
 	if opts.JetStreamMaxStore <= 0 {
 		opts.JetStreamMaxStore = 1 << 60

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,8 +16,10 @@ import (
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
-// resumeWithin is how soon sends must work again once a leader is lost.
-const resumeWithin = 10 * time.Second
+// resumeWithin is how soon sends must work again once a leader is lost, and as long as one send keeps trying.
+// nats-server calls an election within 9 s, and takes as long again after a split vote. A sidecar then needs
+// up to 2 s to repeat a request that was lost, and 2 s more to get past a node that is cut off.
+const resumeWithin = 25 * time.Second
 
 // fault is one kind of trouble. It has ended when strike returns, unless it is a sidecar's.
 type fault struct {
@@ -152,7 +155,7 @@ func streams() []string {
 }
 
 // loseLeader takes a stream's leader from a healthy mesh, and keeps it away
-// until every agent has sent to every stream.
+// until every agent has sent to every stream. Each send must work at the first call.
 func loseLeader(lose func(*run, *node) (restore func())) func(*run, *rand.Rand) {
 	return func(r *run, rng *rand.Rand) {
 		r.striking.Wait()
@@ -162,7 +165,9 @@ func loseLeader(lose func(*run, *node) (restore func())) func(*run, *rand.Rand) 
 		leader := r.whole(pick(rng, led))
 		lost := time.Now()
 		defer lose(r, leader)()
-		r.probe()
+		if failed := r.probe(); failed > 0 {
+			r.complain(fmt.Sprintf("%d sends failed instead of waiting for an election", failed))
+		}
 		took := time.Since(lost).Round(10 * time.Millisecond)
 		r.t.Logf("without %s, sends resumed in %s", leader.name, took)
 		if r.resumed = append(r.resumed, took); took > resumeWithin {
@@ -171,16 +176,17 @@ func loseLeader(lose func(*run, *node) (restore func())) func(*run, *rand.Rand) 
 	}
 }
 
-// probe returns once a new send from every agent to every stream has returned an id.
-func (r *run) probe() {
+// probe returns once a new send from every agent to every stream has returned an id, and counts the calls that failed.
+func (r *run) probe() int64 {
 	ctx, cancel := context.WithTimeout(r.t.Context(), mt.Patience)
 	defer cancel()
 	var probes sync.WaitGroup
+	var failed atomic.Int64
 	sends, _ := targets()
 	for _, a := range r.agents {
 		for _, s := range sends {
 			probes.Go(func() {
-				for s.Series = "probes"; ctx.Err() == nil; {
+				for s.Series = "probes"; ctx.Err() == nil; failed.Add(1) {
 					if _, err := a.send(ctx, s, false); err == nil {
 						return
 					}
@@ -190,4 +196,5 @@ func (r *run) probe() {
 		}
 	}
 	probes.Wait()
+	return failed.Load()
 }

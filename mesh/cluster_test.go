@@ -95,7 +95,7 @@ func acrossMachines(t *testing.T, m *mt.Mesh) {
 	eve.Refused("mesh_join", client.Args{"channel": "private-ops"}, message.Denied, "private")
 	eve.Refused("mesh_send", client.Args{"channel": "news", "text": "x"}, message.Denied, "invitation")
 
-	trespass(t, eves)
+	tryForbidden(t, eves)
 	waiting = append(waiting, alice.Post("news", "after"))
 	for _, id := range waiting {
 		mt.Equal(t, []string{bob.Next().ID}, []string{id})
@@ -149,8 +149,8 @@ func refusalCheck(t *testing.T, complaints <-chan error) func(what string, err e
 	}
 }
 
-// trespass tries, with eve's own credential, all that it must not allow.
-func trespass(t *testing.T, eves string) {
+// tryForbidden tries, with eve's own credential, all that it must not allow.
+func tryForbidden(t *testing.T, eves string) {
 	nc, complaints, err := dial(t, eves, nats.UserCredentials(eves))
 	mt.Must(t, err)
 	refused := refusalCheck(t, complaints)
@@ -177,7 +177,7 @@ func trespass(t *testing.T, eves string) {
 		_, err := nc.SubscribeSync(subject)
 		refused("subscribing to "+subject, err)
 	}
-	for _, subject := range []string{wire.Mail("eve", "eve"), wire.DirectGet(wire.MailStream("eve"))} { // case 39
+	for _, subject := range []string{wire.Mail("eve", "eve"), wire.DirectGet(wire.MailStream("eve"))} {
 		refused("a reply subject on "+subject, nc.PublishRequest(subject, wire.Mail("bob", "alice"), []byte(`{"seq":1,"no_hdr":true}`)))
 	}
 

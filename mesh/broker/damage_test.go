@@ -357,7 +357,7 @@ func TestOldReceiptDoesNotApplyToANewMessage(t *testing.T) {
 	mt.Equal(t, states(t, m, next), []mail.State{mail.Stored})
 }
 
-func TestStoreThatNothingVouchesForGivesNoIDTwice(t *testing.T) {
+func TestStoreWithoutACleanManifestGivesNoIDTwice(t *testing.T) {
 	for name, stop := range map[string]func(*testing.T, *mt.Mesh){
 		"a snapshot of a running machine": crash,
 		"a copy with no manifest": func(t *testing.T, m *mt.Mesh) {

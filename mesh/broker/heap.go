@@ -5,18 +5,18 @@ import (
 	"runtime/metrics"
 )
 
-// heap is how many bytes had been allocated at the last look, and at the last tidying.
-type heap struct{ seen, tidied uint64 }
+// allocations is how many bytes had been allocated at the last check, and when memory was last released.
+type allocations struct{ atCheck, atRelease uint64 }
 
-// tidy gives memory back once a busy spell is over. Collecting sooner in the spell would delay its mail.
-func (h *heap) tidy() {
+// releaseIfIdle returns unused memory to the system once the load has ended. Doing so under load would delay mail.
+func (a *allocations) releaseIfIdle() {
 	const quiet, worthwhile = 2 << 20, 64 << 20
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
 	now := sample[0].Value.Uint64()
-	if now-h.seen < quiet && now-h.tidied > worthwhile {
+	if now-a.atCheck < quiet && now-a.atRelease > worthwhile {
 		debug.FreeOSMemory()
-		h.tidied = now
+		a.atRelease = now
 	}
-	h.seen = now
+	a.atCheck = now
 }

@@ -102,12 +102,12 @@ type inspection struct {
 	shrunk []int
 }
 
-// mostTails is how often in a row a growing block is read only from where it ended before.
-const mostTails = 15
+// maxTails is how often in a row only the new end of a growing block is read.
+const maxTails = 15
 
-// inspect reads the files that have changed since old, and the blocks for which again is true. It changes nothing.
-// again is nil unless nats-server is running.
-func (d streamDir) inspect(old streamFiles, again func(blockFile) bool) (inspection, error) {
+// inspect reads the files that have changed since old, and the blocks for which reread is true. It changes nothing.
+// reread is nil unless nats-server is running.
+func (d streamDir) inspect(old streamFiles, reread func(blockFile) bool) (inspection, error) {
 	in := inspection{streamFiles: streamFiles{old.Meta, [2]stamp{stampOf(d.meta()), stampOf(d.metaSum())}, map[int]blockFile{}}}
 	if in.MetaStamps != old.MetaStamps || old.Meta == "" {
 		meta, metaErr := os.ReadFile(d.meta())
@@ -125,26 +125,26 @@ func (d streamDir) inspect(old streamFiles, again func(blockFile) bool) (inspect
 	}
 	for _, n := range numbers {
 		was, b := old.Blocks[n], blockFile{stamp: stampOf(d.block(n)), readAt: time.Now().UnixNano()}
-		whole := again != nil && again(was)
+		whole := reread != nil && reread(was)
 		if b.stamp == was.stamp && was.Tails == 0 && !whole {
 			in.Blocks[n] = was
 			continue
 		}
-		sound, note := false, func(r record) {
+		sound, visit := false, func(r record) {
 			if b.Last, b.Time = max(b.Last, r.seq()), r.time(); b.First == 0 && r.isMessage() {
 				b.First = r.seq()
 			}
 		}
-		// Under a running server, reading all of each growing block at every look would delay its mail.
-		if fresh := b; again != nil && !whole && was.Size > 0 && b.Size > was.Size && was.Tails < mostTails {
+		// Under a running server, reading all of each growing block at every check would delay its mail.
+		if fresh := b; reread != nil && !whole && was.Size > 0 && b.Size > was.Size && was.Tails < maxTails {
 			b.First, b.Last, b.Tails, b.readAt = was.First, was.Last, was.Tails+1, was.readAt
-			if sound, _ = d.scan(n, was.Size, b.Size, note); !sound {
+			if sound, _ = d.scan(n, was.Size, b.Size, visit); !sound {
 				b = fresh
 			}
 		}
 		var err error
 		if !sound {
-			sound, err = d.scan(n, 0, b.Size, note)
+			sound, err = d.scan(n, 0, b.Size, visit)
 		}
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
@@ -169,7 +169,7 @@ func (in inspection) changed() bool {
 }
 
 func (f streamFiles) config() (info server.FileStreamInfo) {
-	_ = json.Unmarshal([]byte(f.Meta), &info) // no configuration is the zero one
+	_ = json.Unmarshal([]byte(f.Meta), &info) // a missing configuration reads as the zero value
 	return info
 }
 

@@ -67,8 +67,8 @@ func (l Local) alive() bool {
 	return err == nil && !free
 }
 
-// Running returns the broker's address if it is up. The lock vouches for the
-// address, since a dead broker's port and process id may be someone else's by now.
+// Running returns the broker's address if it is up. The address file outlives a crash, and its port
+// and process id may be another program's by now. So it counts only while the broker holds its lock.
 func (l Local) Running() (a Address, ok bool) {
 	data, err := os.ReadFile(l.path(addressFile))
 	return a, err == nil && json.Unmarshal(data, &a) == nil && l.alive()
@@ -86,7 +86,7 @@ func (l Local) Dial() (net.Conn, error) {
 // Dial connects to the address, and starts nothing.
 func (a Address) Dial() (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: 2 * time.Second}).DialContext(context.Background(), "tcp", a.Addr)
-	// A sandbox with a loopback of its own looks like a broker that is away, but for this variable.
+	// A sandbox with its own loopback refuses connections just as a stopped broker does. Only this variable tells them apart.
 	ownLoopback := errors.Is(err, syscall.ECONNREFUSED) && os.Getenv("SANDBOX_RUNTIME") != ""
 	if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENETUNREACH) || ownLoopback {
 		err = fmt.Errorf("%w (%w)", ErrSandbox, err)
@@ -149,7 +149,7 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 		select {
 		case err := <-exited:
 			if exited = nil; !l.alive() {
-				return Address{}, fmt.Errorf("the broker did not start (%w): %s", err, l.lastWords())
+				return Address{}, fmt.Errorf("the broker did not start (%w): %s", err, l.lastLogLine())
 			}
 		case <-time.After(time.Millisecond):
 		}
@@ -186,7 +186,7 @@ func (l Local) spawn() (<-chan error, error) {
 	return exited, nil
 }
 
-func (l Local) lastWords() string {
+func (l Local) lastLogLine() string {
 	log, _ := os.ReadFile(l.path(logFile))
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	return lines[len(lines)-1] + " (from " + l.path(logFile) + ")"
@@ -208,7 +208,7 @@ func (l Local) Stop(ctx context.Context) (bool, error) {
 	if !l.alive() {
 		return false, nil
 	}
-	// Every acknowledged message is on disk, so a broker that will not go can be killed.
+	// Every acknowledged message is on disk, so a broker that ignores SIGTERM can be killed.
 	var a Address
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		signalled := false
@@ -223,7 +223,7 @@ func (l Local) Stop(ctx context.Context) (bool, error) {
 			if signalled || a.PID == 0 {
 				continue
 			}
-			// One that cannot be signalled from here stops by itself when it sees the file.
+			// One that cannot be signalled from here stops by itself when it sees stoppedFile.
 			if signalled = true; l.runsAs(a) {
 				if err := syscall.Kill(a.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
 					return true, err
@@ -237,7 +237,8 @@ func (l Local) Stop(ctx context.Context) (bool, error) {
 	return true, fmt.Errorf("the broker did not stop: it is process %d where it was started, which may be a container", a.PID)
 }
 
-// runsAs reports whether the broker has its process id here too. If it runs in a container, the number is a stranger's.
+// runsAs reports whether the broker has its process id here too. If it runs in a container, that id
+// belongs to another process here, which must not be signalled.
 func (l Local) runsAs(a Address) bool {
 	if runtime.GOOS != "linux" {
 		return a.System == "" || a.System == runtime.GOOS

@@ -25,13 +25,13 @@ var corruptBlock = regexp.MustCompile(`corrupt record state in (.*\.blk):`)
 func (l *serverLog) Warnf(format string, v ...any) {
 	text := fmt.Sprintf(format, v...)
 	l.store.log.Warn(text)
-	// nats-server cuts the block off as soon as this call returns.
+	// nats-server truncates the block as soon as this call returns, so it is copied first.
 	if match := corruptBlock.FindStringSubmatch(text); match != nil {
 		key, _ := filepath.Rel(l.store.root, filepath.Dir(filepath.Dir(match[1])))
 		if err := keepAside(match[1], l.store.asideDir(time.Now(), key)); err != nil {
 			l.store.log.Error("a damaged file could not be kept", "err", err)
 		}
-		offer(l.damaged, struct{}{})
+		trySend(l.damaged, struct{}{})
 	}
 }
 
@@ -39,13 +39,13 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	err := explainLimit(fmt.Errorf(format, v...))
 	l.store.log.Error(err.Error())
 	if outOfSpace(err.Error()) || strings.Contains(strings.ToLower(err.Error()), "critical write error") {
-		offer(l.failed, err)
+		trySend(l.failed, err)
 	}
 }
 
-func (l *serverLog) Fatalf(format string, v ...any) { offer(l.fatal, fmt.Errorf(format, v...)) }
+func (l *serverLog) Fatalf(format string, v ...any) { trySend(l.fatal, fmt.Errorf(format, v...)) }
 
-func offer[T any](to chan<- T, value T) {
+func trySend[T any](to chan<- T, value T) {
 	select {
 	case to <- value:
 	default:

@@ -28,7 +28,7 @@ type manifest struct {
 	// time, so a marker with another one shows that the folder was put back from a copy.
 	Marker   string `json:"marker"`
 	MarkedAt int64  `json:"markedAt"`
-	// Streams are by their folders, within the store's.
+	// Streams is keyed by each stream's folder, relative to the store's root.
 	Streams map[string]streamFiles `json:"streams"`
 }
 
@@ -47,7 +47,7 @@ type blockFile struct {
 	First uint64 `json:"first"`
 	Last  uint64 `json:"last"`
 	Time  int64  `json:"time"`
-	// Tails counts the looks since it was last read whole, each of which read only what had been added.
+	// Tails counts the checks since it was last read whole. Each of them read only its new end.
 	Tails int `json:"tails,omitempty"`
 	// readAt is when this process last read it whole.
 	readAt int64
@@ -107,8 +107,8 @@ func (m *manifest) copied(dir string) bool {
 	return m.Marker != "" && stampOf(filepath.Join(dir, m.Marker)).Changed != m.MarkedAt
 }
 
-// write does not sync, since a manifest may be old or lost. Each has a new marker, or a tool
-// that copies only what differs would leave the marker as it is.
+// write does not sync, since an old or lost manifest only makes the next start read more. It makes a new marker
+// each time: a tool that restores only the files that differ would leave a lasting one untouched, and go unnoticed.
 func (m *manifest) write(dir string) error {
 	next := *m
 	next.Version, next.Marker = manifestVersion, markerPrefix+rand.Text()

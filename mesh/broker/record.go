@@ -19,19 +19,19 @@ import (
 //	length(4) sequence(8) time(8) subject length(2) subject [header length(4) header] body checksum(8)
 //
 // It has no API that checks or mends them. At a bad record it cuts the file off when it starts,
-// and passes over the record in silence while it runs. Tests pin the format against its files.
+// and skips the record without a report while it runs. Tests pin the format against its files.
 const (
 	recordHead  = 22
 	checksumLen = 8
-	leastRecord = recordHead + checksumLen
-	mostRecord  = 32 << 20
+	minRecord   = recordHead + checksumLen
+	maxRecord   = 32 << 20
 
 	hasHeader = 1 << 31 // in the length
 	erased    = 1 << 63 // in the sequence
 	tombstone = 1 << 62 // in the sequence: the message of that sequence was removed
 
-	// mostSearched bounds the search for a flipped bit, whose time grows with the square of the length.
-	mostSearched = 16 << 10
+	// maxSearched bounds the search for a flipped bit, whose time grows with the square of the length.
+	maxSearched = 16 << 10
 )
 
 var le = binary.LittleEndian
@@ -65,7 +65,7 @@ func statedLength(data []byte) int {
 	if len(data) < 4 {
 		return 0
 	}
-	if n := int(le.Uint32(data) &^ hasHeader); n >= leastRecord && n <= mostRecord {
+	if n := int(le.Uint32(data) &^ hasHeader); n >= minRecord && n <= maxRecord {
 		return n
 	}
 	return 0
@@ -73,7 +73,7 @@ func statedLength(data []byte) int {
 
 // sound reports whether r is exactly one undamaged record.
 func (c checksummer) sound(r record) bool {
-	if len(r) < leastRecord || statedLength(r) != len(r) {
+	if len(r) < minRecord || statedLength(r) != len(r) {
 		return false
 	}
 	subjectEnd, end := recordHead+int(le.Uint16(r[20:])), len(r)-checksumLen
@@ -84,8 +84,8 @@ func (c checksummer) sound(r record) bool {
 	return rest <= end && c.sum(r[4:20], r[recordHead:subjectEnd], r[rest:end]) == le.Uint64(r[end:])
 }
 
-// fixHeaderLength puts right the one length that neither the checksum nor the next record vouches for, and reports
-// whether it was wrong. A wrong one would make a message unreadable. It acts only on a length that is one bit away
+// fixHeaderLength corrects a record's header length, and reports whether it was wrong. The checksum does not
+// cover that field, and a wrong one makes the message unreadable. It acts only on a length that is one bit away
 // from the header's blank line, since a member can send a header that lacks that line or has two.
 func (r record) fixHeaderLength() bool {
 	if le.Uint32(r)&hasHeader == 0 {
@@ -138,7 +138,7 @@ func (c checksummer) scan(block io.Reader, visit func(record)) (sound bool, err 
 // salvaged is what can be saved of a damaged block.
 type salvaged struct {
 	data []byte
-	// mended holds the sequences of the messages in which a flipped bit was put right.
+	// mended holds the sequences of the messages in which a flipped bit was corrected.
 	mended []uint64
 	// dropped says that bytes were left out, and droppedEnd that the last ones were.
 	dropped, droppedEnd bool
@@ -168,17 +168,17 @@ func (c checksummer) salvage(data []byte) (s salvaged) {
 // have to match a checksum of 64 bits.
 func (c checksummer) mend(data []byte) (r record) {
 	searched := 4
-	if n := statedLength(data); n <= min(len(data), mostSearched) {
+	if n := statedLength(data); n <= min(len(data), maxSearched) {
 		searched = max(searched, n)
 	}
 	flipUntil(data[:min(searched, len(data))], func() bool { r = c.first(data); return r != nil })
 	return r
 }
 
-// flipUntil leaves flipped the first bit of data that makes right true, if there is one.
-func flipUntil(data []byte, right func() bool) {
+// flipUntil leaves flipped the first bit of data that makes isSound true, if there is one.
+func flipUntil(data []byte, isSound func() bool) {
 	for bit := range 8 * len(data) {
-		if data[bit/8] ^= 1 << (bit % 8); right() {
+		if data[bit/8] ^= 1 << (bit % 8); isSound() {
 			return
 		}
 		data[bit/8] ^= 1 << (bit % 8)
@@ -206,6 +206,6 @@ func (c checksummer) next(data []byte) int {
 
 // tombstoneAt returns the record by which nats-server remembers a stream's last sequence without its message.
 func (c checksummer) tombstoneAt(seq uint64, time int64) record {
-	r := le.AppendUint64(le.AppendUint64(le.AppendUint32(nil, leastRecord), seq|tombstone), uint64(time))
+	r := le.AppendUint64(le.AppendUint64(le.AppendUint32(nil, minRecord), seq|tombstone), uint64(time))
 	return le.AppendUint64(le.AppendUint16(r, 0), c.sum(r[4:20]))
 }

@@ -43,7 +43,7 @@ func storedByServer(t *testing.T, bodies ...[]byte) (dir streamDir, block []byte
 	return dir, block
 }
 
-func TestFormatIsTheServers(t *testing.T) {
+func TestBlockFormatMatchesNATSServer(t *testing.T) {
 	dir, _ := storedByServer(t, []byte("one"), []byte("two"))
 	in, err := dir.inspect(streamFiles{}, nil)
 	if err != nil || in.badMeta || in.badBlocks != nil || in.first() != 1 || in.last() != 2 || dir.indexedLast() != 2 || in.config().Name != "S" {

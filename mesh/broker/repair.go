@@ -22,10 +22,10 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// skipped is how many sequences a stream leaves out when it may have lost its end, since some may have
-// been given that nothing remembers. It grows with the age of a copy, and slowly, so that ids do not
+// sequencesToSkip is how far a stream jumps ahead when it may have lost its last messages, whose ids
+// must not be given again. It grows with the age of a copy, and slowly, so that ids do not
 // run out. It is partly random, so that putting the same copy back twice leads to different ids.
-func skipped(age time.Duration) uint64 {
+func sequencesToSkip(age time.Duration) uint64 {
 	return 1<<16 + uint64(2000*math.Sqrt(max(0, age.Seconds()))) + rand.Uint64N(1<<20)
 }
 
@@ -75,7 +75,7 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 	d := recovery.Damage{Stream: dir.name(), After: max(c.old.first(), c.config().FirstSeq, 1) - 1}
 	numbers := slices.Sorted(maps.Keys(c.Blocks))
 	files := map[string][]byte{}
-	note := func(r record) {
+	visit := func(r record) {
 		if d.Last = max(d.Last, r.seq()); r.isMessage() {
 			d.Kept.Add(r.seq()-1, r.seq())
 		}
@@ -83,7 +83,7 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 	var unacknowledged int64 = -1
 	for i, n := range numbers {
 		if !slices.Contains(c.badBlocks, n) {
-			if _, err := dir.scan(n, 0, c.Blocks[n].Size, note); err != nil {
+			if _, err := dir.scan(n, 0, c.Blocks[n].Size, visit); err != nil {
 				return Incident{}, nil, err
 			}
 			continue
@@ -93,7 +93,7 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 			return Incident{}, nil, err
 		}
 		saved := dir.blockSums(n).salvage(data)
-		_, _ = dir.blockSums(n).scan(bytes.NewReader(saved.data), note)
+		_, _ = dir.blockSums(n).scan(bytes.NewReader(saved.data), visit)
 		atEnd := saved.droppedEnd && i == len(numbers)-1
 		if atEnd && s.writeFailed && d.Last >= c.given && bytes.HasPrefix(data, saved.data) && saved.mended == nil {
 			unacknowledged = int64(len(saved.data))
@@ -126,7 +126,7 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 		age = time.Since(d.CopiedAt)
 	}
 	if c.short || c.unsure {
-		d.Last = max(d.Given, d.After) + skipped(age)
+		d.Last = max(d.Given, d.After) + sequencesToSkip(age)
 		n := slices.Max(slices.AppendSeq(append(numbers, 0), maps.Keys(c.old.Blocks))) + 1
 		files[dir.block(n)] = dir.blockSums(n).tombstoneAt(d.Last, time.Now().UnixNano())
 	}
@@ -144,7 +144,8 @@ func (s *store) plan(c suspect, aside string) (Incident, func() error, error) {
 // replace writes files, and keeps the old ones in aside. Without its index nats-server reads the blocks again.
 func (d streamDir) replace(files map[string][]byte, aside string) error {
 	err := cmp.Or(os.MkdirAll(d.msgs(), 0o700), unlessMissing(os.Remove(d.index())))
-	// Backwards, so that the block that moves the stream on is there before the damage is gone.
+	// The highest block is written first, since it holds the jump in sequences. Otherwise a crash here could
+	// leave a stream that looks sound and gives old ids again.
 	paths := slices.SortedFunc(maps.Keys(files), func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(b, a)) })
 	for _, path := range paths {
 		if err == nil {
@@ -172,7 +173,7 @@ func (d streamDir) soundMeta(spare string, messages int) []byte {
 	meta, _ := os.ReadFile(d.meta())
 	sum, _ := os.ReadFile(d.metaSum())
 	sums := newChecksummer(d.name())
-	if want, err := hex.DecodeString(string(sum)); err == nil && len(want) == checksumLen && len(meta) <= mostSearched {
+	if want, err := hex.DecodeString(string(sum)); err == nil && len(want) == checksumLen && len(meta) <= maxSearched {
 		flipUntil(meta, func() bool { return sums.sum(meta) == le.Uint64(want) })
 	}
 	if (streamFiles{Meta: string(meta)}).config().Name == d.name() {

@@ -18,7 +18,7 @@ import (
 // waitingGreeting is what a node says on its route port while it waits for its peers.
 const waitingGreeting = "WAITING\r\n"
 
-// aloneFile, in a node's folder, ends its wait for peers that are gone for good.
+// aloneFile is created by a person, in a node's folder, to end its wait for peers that are gone for good.
 const aloneFile = "start-without-peers"
 
 // replaceReplicas sets a damaged node's whole store aside, so that nats-server takes it from the peers. With gaps in its streams
@@ -27,7 +27,7 @@ const aloneFile = "start-without-peers"
 // That is safe only if the peers have the data. So the node waits until each is either running or waiting as it is, and keeps
 // its own store unless all are running: a cluster that was moved as a whole looks like a copy on every node.
 func (s *store) replaceReplicas(ctx context.Context, opts *server.Options, suspects []suspect) error {
-	// Streams that lack only their end are what a power failure leaves, and the peers may never come back from that.
+	// A power failure leaves streams that lack only their end. That is no reason to wait, since the peers may never come back.
 	var causes []string
 	wait := false
 	for _, c := range suspects {
@@ -65,7 +65,7 @@ func (s *store) replaceReplicas(ctx context.Context, opts *server.Options, suspe
 		if len(c.Blocks) == 0 || c.badBlocks == nil && !c.badMeta {
 			continue
 		}
-		// Sequences are the cluster's to give, and a Raft log cannot have gaps.
+		// Unlike repair, this skips no sequences, which the cluster gives. A Raft log cannot have gaps, so one that would is left as it is.
 		files, dir := map[string][]byte{}, s.dir(c.key)
 		for _, n := range c.badBlocks {
 			data, readErr := os.ReadFile(dir.block(n))
@@ -111,7 +111,7 @@ func (s *store) awaitPeers(ctx context.Context, opts *server.Options, wait bool)
 			}()
 		}
 	}()
-	for said := false; ; said = true {
+	for logged := false; ; logged = true {
 		var down []string
 		waiting := 0
 		for _, route := range opts.Routes {
@@ -127,7 +127,7 @@ func (s *store) awaitPeers(ctx context.Context, opts *server.Options, wait bool)
 			// The routes include this node's own.
 			return down == nil && waiting == 1 && len(opts.Routes) > 2, nil
 		}
-		if !said {
+		if !logged {
 			s.log.Error("this node waits for its peers, to take its streams from them; if they are gone for good, create the file "+s.path(aloneFile), "down", down)
 		}
 		select {

@@ -1,5 +1,13 @@
-// Package broker runs the embedded nats-server, and starts it for whoever
-// needs it first. It is the only importer of nats-server. Start at [Local].
+// Package broker runs nats-server inside meshmail, and checks and repairs its files.
+//
+// A [Local] is the broker of one folder. Whoever needs it first starts it, as a process of its own:
+//
+//	local := broker.Local{Dir: dir, Command: []string{program, "up", "--foreground"}}
+//	conn, err := local.Dial() // runs Command unless the broker is up
+//	wasRunning, err := local.Stop(ctx)
+//
+// That process calls [Local.Serve]. Before nats-server starts, store.go compares its files with the manifest, and
+// repair.go mends them (replica.go on a cluster's node). watch.go checks them while it runs.
 package broker
 
 import (
@@ -31,7 +39,7 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 	if err := os.MkdirAll(l.Dir, 0o700); err != nil {
 		return err
 	}
-	// Others take the lock for an instant to see whether it is held.
+	// Other processes take the lock briefly to see whether a broker runs, so one failed try proves nothing.
 	lock := flock.New(l.path(runningFile))
 	try, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 	defer cancel()
@@ -69,16 +77,16 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 const (
 	diskEvery  = 250 * time.Millisecond
 	storeEvery = 2 * time.Second
-	// streamsPerTick is how many streams add a storeEvery to the time between checks.
+	// The files are checked one storeEvery later for each streamsPerTick streams.
 	streamsPerTick = 100
-	// failedPause keeps a disk that fails every write from restarting nats-server without rest.
+	// failedPause keeps a disk that fails every write from restarting nats-server in a tight loop.
 	failedPause = 100 * time.Millisecond
 )
 
-// errRestart ends a run of nats-server that another must follow.
+// errRestart makes Serve start nats-server again.
 var errRestart = errors.New("nats-server must start again")
 
-// broker runs nats-server, again and again if its files need repair.
+// broker runs nats-server, and restarts it whenever its files need repair.
 type broker struct {
 	store
 	config string
@@ -86,9 +94,9 @@ type broker struct {
 	stop func()
 	// operate is nil on a cluster's node, which has no keys.
 	operate Operate
-	// served says that clients have been let in, and reconciled that they may be.
+	// served says that clients have been let in, and reconciled that the streams agree with each other, so they may be.
 	served, reconciled bool
-	// short holds the streams that must be repaired before the next run, and passes counts such runs.
+	// short holds the streams that must be repaired before the next run, and passes counts the runs that were only for reconciling.
 	short  []suspect
 	passes int
 }
@@ -104,7 +112,8 @@ func (b *broker) run(ctx context.Context) error {
 	if err := b.prepare(ctx, opts); err != nil {
 		return err
 	}
-	// Until its address is written, a broker on a port of chance has no clients. A shared one must first run on such a port.
+	// No client may connect before the streams are reconciled. Nobody knows a random port until the address file
+	// is written, so a broker with a fixed port first runs on a random one.
 	hidden := !b.reconciled && opts.Port != server.RANDOM_PORT
 	if hidden {
 		opts.Host, opts.Port = "127.0.0.1", server.RANDOM_PORT
@@ -217,9 +226,9 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 	defer disk.Stop()
 	defer files.Stop()
 	var ticks int64
-	for memory := new(heap); ; {
+	for memory := new(allocations); ; {
 		if !full && !b.node {
-			_ = b.fillReserve() // if the disk has just filled, the next look finds that
+			_ = b.fillReserve() // if the disk has just filled, the next check finds that
 		}
 		select {
 		case <-ctx.Done():
@@ -240,11 +249,11 @@ func (b *broker) serve(ctx context.Context, srv *server.Server, opts *server.Opt
 				return errRestart
 			}
 		case <-files.C:
-			memory.tidy()
+			memory.releaseIfIdle()
 			if _, err := os.Stat(b.path(runningFile)); errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("the broker's folder was deleted: %w", err)
 			}
-			// A look at every file takes time and memory, so a large store gets it less often.
+			// Checking every file takes time and memory, so a large store is checked less often.
 			if ticks++; ticks > int64(len(b.Streams))/streamsPerTick {
 				if !b.writeFailed && b.damaged(srv, ticks*rereadBytes) {
 					return errRestart

@@ -12,7 +12,7 @@ import (
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// store guards the files in which nats-server keeps the streams.
+// store checks and repairs the files in which nats-server keeps the streams.
 type store struct {
 	Local
 	root string
@@ -35,7 +35,7 @@ type fault struct {
 	given uint64
 	// lost says that messages may be gone, and short that the last ones may be.
 	lost, short bool
-	// unsure says that nothing is known to be wrong, and nothing vouches for the stream's end either.
+	// unsure says that nothing is known to be wrong, but nothing proves that the stream has its last messages.
 	unsure bool
 }
 
@@ -124,10 +124,10 @@ func (s *store) check() (suspects []suspect, changed bool, err error) {
 			c.add(causeCopied, true, true)
 		}
 		_, seen := s.seen[key]
-		odd := seen || c.changed() || s.blockless(c.inspection)
-		if changed = changed || odd; !present {
+		differs := seen || c.changed() || s.blockless(c.inspection)
+		if changed = changed || differs; !present {
 			c.add(causeMissing, true, true)
-		} else if odd {
+		} else if differs {
 			s.diagnose(&c)
 		}
 		if c.unsure = unsure && wire.GivesIDs(dir.name()); c.unsure || c.causes != nil || c.badBlocks != nil || c.shrunk != nil && isMailbox(key) {
@@ -152,7 +152,7 @@ func (s *store) diagnose(c *suspect) {
 		c.add("its configuration is damaged", false, false)
 	}
 	if !s.Clean && isRaftLog(c.key) {
-		return // Raft cuts its own logs short
+		return // Raft truncates its own logs, so a shorter one is no damage
 	}
 	if c.given = max(c.given, c.old.last()); !s.writeFailed {
 		c.given = max(c.given, s.dir(c.key).indexedLast())

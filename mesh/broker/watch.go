@@ -11,16 +11,17 @@ import (
 )
 
 const (
-	// A disk can change a file without changing its stamp, so every block is read again this often,
+	// A failing disk can change a file without changing its size or time. So each block is read
+	// again after rereadEvery, at most rereadBytes for each storeEvery.
 	rereadEvery = time.Hour
-	// and this many bytes at a time.
 	rereadBytes = 8 << 20
-	// settle is how long a write that looks like damage gets to finish, in pauses that double.
-	settle = 400 * time.Millisecond
+	// settleTime is the longest wait for a write in progress, which can look like damage.
+	settleTime = 400 * time.Millisecond
 )
 
 // watch checks the files under a running nats-server, brings the manifest up to date, and reports whether any is damaged.
-func (s *store) watch(srv *server.Server, reread int64) (damaged bool, err error) {
+// It reads up to budget bytes of unchanged blocks too.
+func (s *store) watch(srv *server.Server, budget int64) (damaged bool, err error) {
 	states, statesErr := streamStates(srv)
 	keys, err := s.folders()
 	if err = cmp.Or(err, statesErr); err != nil {
@@ -28,29 +29,29 @@ func (s *store) watch(srv *server.Server, reread int64) (damaged bool, err error
 	}
 	keys = slices.AppendSeq(slices.AppendSeq(keys, maps.Keys(s.Streams)), maps.Keys(states))
 	slices.Sort(keys)
-	again := func(b blockFile) bool {
-		due := reread > 0 && time.Since(time.Unix(0, b.readAt)) > rereadEvery
+	reread := func(b blockFile) bool {
+		due := budget > 0 && time.Since(time.Unix(0, b.readAt)) > rereadEvery
 		if due {
-			reread -= b.Size
+			budget -= b.Size
 		}
 		return due
 	}
-	changed, odd := false, map[string]inspection{}
+	changed, doubtful := false, map[string]inspection{}
 	for _, key := range slices.Compact(keys) {
 		old := s.Streams[key]
-		in, err := s.dir(key).inspect(old, again)
+		in, err := s.dir(key).inspect(old, reread)
 		if err != nil {
 			return false, err
 		}
 		lacking := s.blockless(in) || in.last() < states[key].LastSeq || in.size() < states[key].Bytes
 		if changed = changed || in.changed(); in.badMeta || in.badBlocks != nil || lacking {
-			odd[key] = in
+			doubtful[key] = in
 		} else {
 			s.Streams[key] = in.streamFiles
 		}
 	}
-	if len(odd) > 0 {
-		err = s.confirm(srv, odd)
+	if len(doubtful) > 0 {
+		err = s.confirm(srv, doubtful)
 	}
 	if changed && len(s.seen) == 0 {
 		s.save()
@@ -60,16 +61,16 @@ func (s *store) watch(srv *server.Server, reread int64) (damaged bool, err error
 
 // confirm tells damage from nats-server's own work in progress. The files of a sound stream hold at least
 // what the server counted both before and after they were read, and a bad record does not stay bad.
-func (s *store) confirm(srv *server.Server, odd map[string]inspection) error {
-	for wait := settle / 16; len(odd) > 0; wait *= 2 {
+func (s *store) confirm(srv *server.Server, doubtful map[string]inspection) error {
+	for wait := settleTime / 16; len(doubtful) > 0; wait *= 2 {
 		before, err := streamStates(srv)
 		if time.Sleep(wait); err != nil {
 			return err
 		}
 		now := map[string]inspection{}
-		for key := range odd {
+		for key := range doubtful {
 			old := s.Streams[key]
-			if now[key], err = s.dir(key).inspect(old, func(blockFile) bool { return odd[key].badBlocks != nil }); err != nil {
+			if now[key], err = s.dir(key).inspect(old, func(blockFile) bool { return doubtful[key].badBlocks != nil }); err != nil {
 				return err
 			}
 		}
@@ -78,7 +79,7 @@ func (s *store) confirm(srv *server.Server, odd map[string]inspection) error {
 			return err
 		}
 		for key, in := range now {
-			first, state := odd[key], before[key]
+			first, state := doubtful[key], before[key]
 			_, served := after[key]
 			stillBad := slices.ContainsFunc(in.badBlocks, func(n int) bool {
 				return slices.Contains(first.badBlocks, n) && first.Blocks[n].Last == in.Blocks[n].Last
@@ -98,10 +99,10 @@ func (s *store) confirm(srv *server.Server, odd map[string]inspection) error {
 			default:
 				s.Streams[key] = in.streamFiles
 			}
-			if f.given == 0 || wait >= settle {
-				delete(odd, key)
+			if f.given == 0 || wait >= settleTime {
+				delete(doubtful, key)
 			}
-			if f.given > 0 && wait >= settle {
+			if f.given > 0 && wait >= settleTime {
 				f.given, f.lost = state.LastSeq, f.lost || len(in.Blocks) == 0
 				s.seen[key] = f
 			}

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,16 +16,18 @@ import (
 
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar/client"
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
+	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
 // everyStream reports whether each stream of the space answers, and its Raft group meets a condition.
 func everyStream(t *testing.T, op *admin.Operator, within time.Duration, meets func(stream string, group *jetstream.ClusterInfo) bool) bool {
 	ctx, cancel := context.WithTimeout(t.Context(), within)
 	defer cancel()
-	names, all := op.JetStream().StreamNames(ctx), true
+	names, all := op.Store.JetStream().StreamNames(ctx), true
 	for name := range names.Name() {
-		stream, err := op.JetStream().Stream(ctx, name)
+		stream, err := op.Store.JetStream().Stream(ctx, name)
 		all = err == nil && meets(name, stream.CachedInfo().Cluster) && all
 	}
 	return all && names.Err() == nil
@@ -36,7 +41,7 @@ func leadAll(t *testing.T, c *mt.Cluster, op *admin.Operator) (node string) {
 		return everyStream(t, op, 2*time.Second, func(stream string, group *jetstream.ClusterInfo) bool {
 			if group.Leader != node && group.Leader != "" {
 				request := fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, node)
-				_, _ = op.JetStream().Conn().Request("$JS.API.STREAM.LEADER.STEPDOWN."+stream, request, time.Second) // the next round asks again
+				_, _ = op.Store.JetStream().Conn().Request("$JS.API.STREAM.LEADER.STEPDOWN."+stream, request, time.Second) // the next round asks again
 			}
 			return group.Leader == node
 		})
@@ -51,7 +56,7 @@ func TestStoppedNodeHandsOverFirstAndNoSendFails(t *testing.T) {
 	var sent []string
 	// A busy machine can outlast the second that a node waits, so the node may be stopped more than once.
 	mt.Eventually(t, "a client of the stopping node sees a new leader of every stream", func() (handedOver bool) {
-		node, nc := leadAll(t, c, op), op.JetStream().Conn()
+		node, nc := leadAll(t, c, op), op.Store.JetStream().Conn()
 		mt.Eventually(t, "the operator is a client of "+node, func() bool {
 			name := nc.ConnectedServerName()
 			if name != node && name != "" {
@@ -92,4 +97,57 @@ func TestStoppedNodeHandsOverFirstAndNoSendFails(t *testing.T) {
 		return len(read) >= len(sent)
 	})
 	mt.Equal(t, read, sent)
+}
+
+// Every call is made once, right after the loss, so each must wait for the election by itself.
+func TestOneCallOutlastsTheLossOfItsLeader(t *testing.T) {
+	t.Parallel()
+	c, ctx := mt.NewCluster(t), t.Context()
+	ann, bob, holder := c.Start("ann", "--join", "news"), c.Start("bob"), c.Start("holder", "--role", "work")
+	model := c.StartMCP("any", "--as", "model")
+	c.Run("status", "--as", "script")
+	ann.DM("bob", "to confirm")
+	toConfirm, toRead, request := bob.Next().ID, ann.DM("bob", "to read"), ann.Ask("work", "claimed before the loss")
+	mt.Equal(t, []string{holder.Next().ID}, []string{request})
+	file := ann.Send("artifact_put", client.Args{"text": "stored before the loss"})
+	leadAll(t, c, c.Operator())
+
+	c.Kill(0)
+	var calls sync.WaitGroup
+	once := func(what string, call func() (any, error), want string) {
+		calls.Go(func() {
+			if got, err := call(); err != nil || !strings.Contains(fmt.Sprintf("%s", got), want) {
+				t.Errorf("%s gave %s, %v", what, got, err)
+			}
+		})
+	}
+	tool := func(a *mt.Agent, name string, args client.Args, want string) {
+		once(name, func() (any, error) {
+			result, err := a.C.Call(ctx, name, args)
+			return result.Text, err
+		}, want)
+	}
+	tool(ann, "mesh_dm", client.Args{"to": "holder", "text": "by JSON-RPC"}, "")
+	tool(ann, "mesh_send", client.Args{"channel": "news", "text": "a post"}, "")
+	tool(ann, "mesh_anycast", client.Args{"role": "work", "text": "a request"}, "")
+	tool(ann, "artifact_put", client.Args{"text": "an artifact"}, "")
+	tool(ann, "mesh_roster", nil, "holder")
+	tool(bob, "artifact_retrieve", client.Args{"id": file}, "stored before the loss")
+	tool(holder, "mesh_reply", client.Args{"id": request, "text": "done"}, "")
+	once("a confirmation", func() (any, error) { return bob.C.Ack(ctx, toConfirm) }, toConfirm)
+	once("a read", func() (any, error) {
+		answer, err := bob.C.Read(ctx, protocol.Read{WaitMs: mt.Patience.Milliseconds()})
+		return answer.Text, err
+	}, toRead)
+	once("meshmail dm", func() (any, error) { return c.Command("dm", "holder", "by command", "--as", "script").CombinedOutput() }, "")
+	answer := model.Call("mesh_dm", client.Args{"to": "holder", "text": "by MCP"})
+	calls.Wait()
+
+	var texts []string
+	mt.Eventually(t, "the holder has what was sent; MCP said: "+answer, func() bool {
+		texts = append(texts, mt.Texts(holder.Drain())...)
+		return len(texts) >= 4
+	})
+	slices.Sort(texts)
+	mt.Equal(t, texts, []string{"a request", "by JSON-RPC", "by MCP", "by command"})
 }

@@ -48,7 +48,7 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) (
 	onServer := time.Now()
 	connected, giveUp := onServer, onServer.Add(c.Patience())
 	for range Tries(c.Patience()) {
-		link := c.link.Load()
+		link, wasConnected := c.link.Load(), c.nc.IsConnected()
 		try, cancel := context.WithTimeout(link, min(attemptTimeout, time.Until(giveUp)))
 		unhook := context.AfterFunc(ctx, cancel)
 		err = attempt(try)
@@ -56,7 +56,7 @@ func (c *Conn) retry(ctx context.Context, attempt func(context.Context) error) (
 		cancel()
 		if err == nil || !passing(err) {
 			return err
-		} else if c.nc.IsConnected() {
+		} else if wasConnected { // even if it no longer is: another call may have moved on to the next server
 			connected = time.Now()
 		}
 		switch {

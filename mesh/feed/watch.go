@@ -7,28 +7,37 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshmail/meshmail/mesh/message"
+
 	"github.com/meshmail/meshmail/mesh/internal/store"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
-// Watcher hears of new messages. Its methods are called one at a time and must not block.
-type Watcher interface {
-	Mail(Record)
-	Post(channel, from string, at Anchor)
-	Mention(at Anchor)
-	Queue(role string)
-	// Card says that another process has changed the agent's card.
-	Card()
-	// Missed says that news may have been lost, so every feed needs another look.
-	Missed()
-	// Poll is Missed as a matter of routine: a cluster can lose news unnoticed.
-	Poll()
+// News is one thing that a Watch has heard. Mail comes whole. Of a post or a mention, Record has only
+// At, Stored, Channel and From, and of a change to a queue only Role.
+type News struct {
+	What NewsKind
+	Record
 }
+
+// NewsKind is what News is of.
+type NewsKind int
+
+// The kinds of news.
+const (
+	NewMail NewsKind = iota
+	NewPost
+	NewMention
+	QueueChanged
+	CardChanged // by another process under the agent's name
+	NewsMissed  // or it may have been, so every feed needs another look
+	PollDue     // NewsMissed as a matter of routine: a cluster can lose news unnoticed
+)
 
 // Watch is a subscription to news of an agent's feeds.
 type Watch struct {
 	c      *Client
-	to     Watcher
+	hear   func(News)
 	news   chan *store.Signal
 	sync   chan struct{}
 	missed chan struct{}
@@ -39,10 +48,10 @@ type Watch struct {
 }
 
 // Watch reports news of the agent's mail, mentions and roles until ctx ends,
-// and makes the agent count as online.
-func (c *Client) Watch(ctx context.Context, to Watcher, roles []string) (*Watch, error) {
+// and makes the agent count as online. Calls of hear do not overlap, and must not block.
+func (c *Client) Watch(ctx context.Context, hear func(News), roles []string) (*Watch, error) {
 	w := &Watch{
-		c: c, to: to, news: make(chan *store.Signal, 1024), sync: make(chan struct{}),
+		c: c, hear: hear, news: make(chan *store.Signal, 1024), sync: make(chan struct{}),
 		missed: make(chan struct{}, 1), ended: make(chan struct{}), subs: map[string]*store.Subscription{},
 	}
 	me := c.store.Agent()
@@ -89,7 +98,7 @@ func (w *Watch) Unfollow(channel string) {
 	delete(w.subs, subject)
 }
 
-// Sync returns once the watcher has heard of every send that returned before the call.
+// Sync returns once hear has been told of every send that returned before the call.
 func (w *Watch) Sync(ctx context.Context) error {
 	if err := w.c.store.Signals.Flush(ctx); err != nil {
 		return err
@@ -107,14 +116,13 @@ func (w *Watch) Sync(ctx context.Context) error {
 
 func (w *Watch) run(ctx context.Context) {
 	defer close(w.ended)
-	me := w.c.store.Agent()
-	mailbox := Mailbox(me)
+	mailbox := Mailbox(w.c.store.Agent())
 	reconnects := w.c.store.Signals.Reconnects()
-	// The reconnect callback may still be on its way, and the watcher must hear of a reconnect before what follows it.
+	// The reconnect callback may still be on its way, and the inbox must hear of a reconnect before what follows it.
 	checkLink := func() {
 		if now := w.c.store.Signals.Reconnects(); now != reconnects {
 			reconnects = now
-			w.to.Missed()
+			w.hear(News{What: NewsMissed})
 		}
 	}
 	var poll <-chan time.Time
@@ -124,12 +132,12 @@ func (w *Watch) run(ctx context.Context) {
 	for {
 		select {
 		case <-poll:
-			w.to.Poll()
+			w.hear(News{What: PollDue})
 		case m := <-w.news:
 			checkLink()
 			w.tell(mailbox, m)
 		case <-w.missed:
-			w.to.Missed()
+			w.hear(News{What: NewsMissed})
 		case <-w.sync:
 			queued := len(w.news)
 			checkLink()
@@ -149,27 +157,23 @@ func start(nameless string) string { return strings.TrimRight(wire.Live(nameless
 
 func (w *Watch) tell(mailbox Feed, m *store.Signal) {
 	is := func(prefix string) bool { return strings.HasPrefix(m.Subject, prefix) }
-	switch {
+	switch s := store.FromNews(m); {
 	case is(wire.Here("")):
 		if len(m.Data) > 0 && string(m.Data) != wire.Token(w.c.directory.CardRevision()) {
-			w.to.Card()
+			w.hear(News{What: CardChanged})
 		}
 	case is(wire.Nudge("")):
-		w.to.Queue(wire.FromEnd(m.Subject, 0))
+		w.hear(News{QueueChanged, Record{Item: message.Item{Role: wire.FromEnd(m.Subject, 0)}}})
 	case is(liveAsk):
-		w.to.Queue(wire.FromEnd(m.Subject, 1))
-	default:
-		s := store.FromNews(m)
-		switch {
-		case s.Seq == 0:
-			w.to.Missed()
-		case is(liveMail):
-			s.Subject = m.Subject
-			w.to.Mail(w.c.Decode(mailbox, s))
-		case is(livePost):
-			w.to.Post(wire.FromEnd(m.Subject, 1), wire.FromEnd(m.Subject, 0), AnchorAt(s.Seq, s.Time))
-		case is(liveMention):
-			w.to.Mention(AnchorAt(s.Seq, s.Time))
-		}
+		w.hear(News{QueueChanged, Record{Item: message.Item{Role: wire.FromEnd(m.Subject, 1)}}})
+	case s.Seq == 0:
+		w.hear(News{What: NewsMissed})
+	case is(liveMail):
+		s.Subject = m.Subject
+		w.hear(News{NewMail, w.c.Decode(mailbox, s)})
+	case is(livePost):
+		w.hear(News{NewPost, Record{At: s.Seq, Stored: s.Time, Item: message.Item{Channel: wire.FromEnd(m.Subject, 1), From: wire.FromEnd(m.Subject, 0)}}})
+	case is(liveMention):
+		w.hear(News{NewMention, Record{At: s.Seq, Stored: s.Time}})
 	}
 }

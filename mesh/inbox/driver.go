@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/meshmail/meshmail/mesh/feed"
+
 	"github.com/meshmail/meshmail/mesh/inbox/internal/machine"
 )
 
@@ -110,7 +112,7 @@ func (in *Inbox) run(ctx context.Context, job machine.Job) {
 		// A job rides out a reconnect, so its result may be from a broker that has restarted. The machine hears of that first.
 		if reconnects > in.reconnects {
 			in.reconnects = reconnects
-			m.News.Missed()
+			m.Hear(feed.News{What: feed.NewsMissed})
 		}
 		if err != nil {
 			m.Failed(job, err, time.Now())

@@ -200,7 +200,7 @@ func (in *Inbox) catchUp(ctx context.Context) error {
 		return err
 	}
 	if in.conn.Clustered() { // where news takes its own way, and may not be here yet
-		defer in.do(func(m *machine.Machine) { m.News.Poll() })
+		defer in.hear(feed.News{What: feed.PollDue})
 	}
 	return in.watch.Sync(ctx)
 }

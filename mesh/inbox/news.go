@@ -14,7 +14,7 @@ func (in *Inbox) startWatching() (err error) {
 	if in.watch == nil {
 		reconnects := in.conn.Store.Signals.Reconnects()
 		in.do(func(*machine.Machine) { in.reconnects = reconnects })
-		in.watch, err = in.conn.Feeds.Watch(in.life, watcher{in}, in.opts.Roles)
+		in.watch, err = in.conn.Feeds.Watch(in.life, in.hear, in.opts.Roles)
 	}
 	in.following.Unlock()
 	if err != nil {
@@ -71,37 +71,20 @@ func (in *Inbox) followCard() error {
 	return nil
 }
 
-// watcher is the inbox as a mesh.Watcher.
-type watcher struct{ in *Inbox }
-
-func (w watcher) Mail(r feed.Record) {
-	w.in.logJunk(r)
-	w.in.do(func(m *machine.Machine) { m.News.Mail(r) })
-}
-
-func (w watcher) Post(channel, from string, at feed.Anchor) {
-	w.in.do(func(m *machine.Machine) { m.News.Post(channel, from, at) })
-}
-
-func (w watcher) Mention(at feed.Anchor) { w.in.do(func(m *machine.Machine) { m.News.Mention(at) }) }
-
-func (w watcher) Queue(role string) {
-	w.in.do(func(m *machine.Machine) {
-		m.News.Queue(role)
-		for _, c := range w.in.claims {
-			c.checkSoon()
+// hear passes news on to the machine, and to the work that the driver does itself.
+func (in *Inbox) hear(n feed.News) {
+	in.logJunk(n.Record)
+	in.do(func(m *machine.Machine) {
+		if m.Hear(n); n.What == feed.QueueChanged {
+			for _, c := range in.claims {
+				c.checkSoon()
+			}
 		}
 	})
-}
-
-func (w watcher) Card() {
-	w.in.maintenance.cardStale.Store(true)
-	w.in.scheduleMaintenance()
-}
-
-func (w watcher) Poll() { w.in.do(func(m *machine.Machine) { m.News.Poll() }) }
-
-func (w watcher) Missed() {
-	w.in.do(func(m *machine.Machine) { m.News.Missed() })
-	w.in.scheduleMaintenance()
+	if n.What == feed.CardChanged {
+		in.maintenance.cardStale.Store(true)
+	}
+	if n.What == feed.CardChanged || n.What == feed.NewsMissed {
+		in.scheduleMaintenance()
+	}
 }

@@ -29,13 +29,6 @@ type Call struct {
 	sought uint64
 }
 
-// Begin starts a call, which reflects all input so far.
-func (m *Machine) Begin(now time.Time) *Call {
-	c := new(Call)
-	m.Renew(c, now)
-	return c
-}
-
 // Renew starts a call afresh, as a read does after each wait.
 func (m *Machine) Renew(c *Call, now time.Time) { c.began, c.start, c.edits = m.tick, now, m.edits }
 

@@ -98,7 +98,7 @@ func (w *world) pass(d time.Duration) {
 func (w *world) noticeReconnect() {
 	if w.missed {
 		w.missed = false
-		w.m.News.Missed()
+		w.m.Hear(feed.News{What: feed.NewsMissed})
 	}
 }
 
@@ -111,7 +111,7 @@ func (w *world) tell(n int) {
 
 func (w *world) catchUp() {
 	if w.tell(len(w.news)); w.cfg.Clustered {
-		w.m.News.Poll()
+		w.m.Hear(feed.News{What: feed.PollDue})
 	}
 }
 
@@ -297,4 +297,11 @@ func (w *world) release(reader Reader, ids []string, until time.Time) {
 		}
 	}
 	w.handBack(requests)
+}
+
+// Begin starts a call, which reflects all input so far.
+func (m *Machine) Begin(now time.Time) *Call {
+	c := new(Call)
+	m.Renew(c, now)
+	return c
 }

@@ -5,12 +5,13 @@
 // A driver gives it three kinds of input:
 //
 //   - calls, such as [Machine.Read] and [Machine.Confirm];
-//   - news from the broker, such as [News.Mail] and [News.Missed];
+//   - news from the broker, through [Machine.Hear];
 //   - the result of each [Job] that a call handed out.
 //
 // A call that needs I/O is repeated until it is done:
 //
-//	call := m.Begin(now)
+//	call := new(Call)
+//	m.Renew(call, now)
 //	for {
 //		step := m.Read(call, reader, query, now)
 //		start(step.Jobs) // each ends by giving the machine its result
@@ -47,7 +48,6 @@ type Config struct {
 
 // Machine is one process's inbox. It is not safe for concurrent use.
 type Machine struct {
-	News   News
 	Claims Claims
 
 	cfg    Config
@@ -98,7 +98,7 @@ func New(cfg Config) *Machine {
 		cfg: cfg, limits: defaultLimits, tick: always, stored: source{stale: always}, proven: !cfg.Clustered, taking: source{what: "requests"},
 		channels: map[string]*channel{}, entries: map[string]*entry{}, newer: map[string]bool{}, requests: &cursor{}, told: map[*[]string]bool{},
 	}
-	m.News, m.Claims = News{m}, Claims{m}
+	m.Claims = Claims{m}
 	m.mailbox = &stream{name: feed.MailTrack, feed: feed.Mailbox(cfg.Agent)}
 	m.posts = &stream{source: source{what: "channels"}, name: "posts", feed: feed.Posts("*", "*")}
 	m.log = &stream{source: source{what: "deadlines"}, name: task.DeadlineTrack, feed: feed.Copies(cfg.Agent)}

@@ -107,7 +107,7 @@ func (w *world) sendMail() {
 	r := w.draft(message.DM)
 	r.ReplyTo = pick(w, "", "", "", question)
 	s := w.store(feed.Mailbox(me), r)
-	s.owed, w.news = r.Fault == nil, append(w.news, func() { w.m.News.Mail(s.Record) })
+	s.owed, w.news = r.Fault == nil, append(w.news, func() { w.m.Hear(feed.News{What: feed.NewMail, Record: s.Record}) })
 	w.log("mail %d from %s, %d bytes", s.Seq, s.From, len(s.Text))
 }
 
@@ -118,12 +118,12 @@ func (w *world) sendPost() {
 	r.Mentioned = member && r.From != me && r.Fault == nil && w.IntN(8) == 0
 	s := w.store(feed.Posts(r.Channel, "*"), r)
 	if s.owed = member && r.From != me && r.Fault == nil; member {
-		w.news = append(w.news, func() { w.m.News.Post(s.Channel, s.From, feed.AnchorAt(s.Seq, s.Stored)) })
+		w.news = append(w.news, func() { w.m.Hear(feed.News{What: feed.NewPost, Record: s.Record}) })
 	}
 	w.log("post %d in %s from %s, %d bytes, mention %v", s.Seq, s.Channel, s.From, len(s.Text), s.Mentioned)
 	if r.Mentioned && w.IntN(5) > 0 { // or its sender died first
 		pointer := w.store(feed.Mentions(me), feed.Record{})
-		pointer.post, w.news = s, append(w.news, func() { w.m.News.Mention(feed.AnchorAt(pointer.Seq, pointer.Stored)) })
+		pointer.post, w.news = s, append(w.news, func() { w.m.Hear(feed.News{What: feed.NewMention, Record: pointer.Record}) })
 	}
 }
 
@@ -131,7 +131,9 @@ func (w *world) sendRequest() {
 	r := w.draft(message.Anycast)
 	r.Role, r.Fault = goodRole, nil
 	s := w.store(feed.Requests(goodRole), r)
-	s.owed, w.news = len(w.cfg.Roles) > 0, append(w.news, func() { w.m.News.Queue(goodRole) })
+	s.owed, w.news = len(w.cfg.Roles) > 0, append(w.news, func() {
+		w.m.Hear(feed.News{What: feed.QueueChanged, Record: feed.Record{Item: message.Item{Role: goodRole}}})
+	})
 	w.log("request %d, %d bytes", s.Seq, len(s.Text))
 }
 

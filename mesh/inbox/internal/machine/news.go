@@ -1,18 +1,49 @@
 package machine
 
-import "github.com/meshmail/meshmail/mesh/feed"
+import (
+	"slices"
 
-// News tells a machine what the broker has announced.
-type News struct{ m *Machine }
+	"github.com/meshmail/meshmail/mesh/feed"
+)
+
+// Hear takes in news from the broker.
+func (m *Machine) Hear(n feed.News) {
+	switch at := feed.AnchorAt(n.At, n.Stored); n.What {
+	case feed.NewMail:
+		m.hearMail(n.Record, at)
+	case feed.NewPost:
+		m.hearPost(n.Channel, n.From, at)
+	case feed.NewMention:
+		m.hear(m.posts, at)
+		if c := m.mentions; at.Seq > c.fetchedUpTo {
+			c.newest = max(c.newest, at.Seq)
+			c.expect()
+		}
+		m.arrived(true)
+	case feed.QueueChanged:
+		if i := slices.IndexFunc(m.queues, func(q *queue) bool { return q.role == n.Role }); i >= 0 {
+			m.outdate(&m.queues[i].source)
+			m.changed = true
+		}
+	case feed.PollDue:
+		m.poll()
+	case feed.NewsMissed: // the broker may also have restarted, with less than it had
+		m.poll()
+		m.doubtAll()
+		m.stored.stale = always
+		for _, ch := range m.ordered {
+			ch.live.emptyUpTo = 0
+		}
+		m.arrived(true)
+	}
+}
 
 // expect counts news of a message past the cursor.
 func (c *cursor) expect() { c.waiting, c.heard = c.waiting+1, c.heard+1 }
 
-// Mail is news of a message in the agent's mailbox.
-func (v News) Mail(r feed.Record) {
-	m := v.m
+func (m *Machine) hearMail(r feed.Record, at feed.Anchor) {
 	c := m.mail
-	m.hear(m.mailbox, feed.AnchorAt(r.At, r.Stored))
+	m.hear(m.mailbox, at)
 	if c.newest = max(c.newest, r.Seq); r.Seq > c.fetchedUpTo {
 		c.expect()
 	}
@@ -25,9 +56,7 @@ func (v News) Mail(r feed.Record) {
 	m.arrived(!r.Quiet)
 }
 
-// Post is news of a post.
-func (v News) Post(channel, from string, at feed.Anchor) {
-	m := v.m
+func (m *Machine) hearPost(channel, from string, at feed.Anchor) {
 	m.hear(m.posts, at)
 	ch := m.channels[channel]
 	if ch == nil || at.Seq <= ch.live.fetchedUpTo {
@@ -43,31 +72,8 @@ func (v News) Post(channel, from string, at feed.Anchor) {
 	}
 }
 
-// Mention is news of a pointer to a post that mentions the agent.
-func (v News) Mention(at feed.Anchor) {
-	m := v.m
-	m.hear(m.posts, at)
-	if c := m.mentions; at.Seq > c.fetchedUpTo {
-		c.newest = max(c.newest, at.Seq)
-		c.expect()
-	}
-	m.arrived(true)
-}
-
-// Queue is news that a role's requests have changed.
-func (v News) Queue(role string) {
-	m := v.m
-	for _, q := range m.queues {
-		if q.role == role {
-			m.outdate(&q.source)
-			m.changed = true
-		}
-	}
-}
-
-// Poll has every feed looked at again, in case news was lost.
-func (v News) Poll() {
-	m := v.m
+// poll has every feed looked at again, in case news was lost.
+func (m *Machine) poll() {
 	for _, c := range append(m.channelCursors(false, false), m.mail, m.mentions) {
 		m.outdate(&c.source)
 	}
@@ -75,16 +81,4 @@ func (v News) Poll() {
 		m.outdate(&q.source)
 	}
 	m.changed = true
-}
-
-// Missed says that news was lost, and that the broker may have restarted, with less than it had.
-func (v News) Missed() {
-	m := v.m
-	m.News.Poll()
-	m.doubtAll()
-	m.stored.stale = always
-	for _, ch := range m.ordered {
-		ch.live.emptyUpTo = 0
-	}
-	m.arrived(true)
 }

@@ -2,11 +2,11 @@ package tools
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/segmentio/encoding/json"
 
 	"github.com/meshmail/meshmail/mesh/message"
 )

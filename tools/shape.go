@@ -3,7 +3,6 @@ package tools
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -15,7 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/jsonschema-go/jsonschema"
-	"github.com/tidwall/gjson"
+	"github.com/segmentio/encoding/json" // the standard library takes several times as long over a long text
 
 	"github.com/meshmail/meshmail/mesh/message"
 )
@@ -112,9 +111,9 @@ func (s Shape[A]) Decode(raw json.RawMessage) (A, error) {
 // decode also resolves references, unless from is nil.
 func (s Shape[A]) decode(ctx context.Context, raw json.RawMessage, from Resolver) (args A, err error) {
 	b := s.built()
-	given := map[string]json.RawMessage{}
+	var given map[string]json.RawMessage
 	var faults []string
-	if len(raw) > 0 && !members(raw, given) {
+	if len(raw) > 0 && json.Unmarshal(raw, &given) != nil {
 		faults = append(faults, "the arguments must be a JSON object")
 	} else {
 		if from != nil {
@@ -134,18 +133,6 @@ func (s Shape[A]) decode(ctx context.Context, raw json.RawMessage, from Resolver
 		faults = append(faults[:8], "and more")
 	}
 	return args, message.Invalid.Errorf("%s: %s. %s Nothing was done", s.owner, strings.Join(faults, "; "), b.accepted())
-}
-
-// members splits a JSON object, or null, in one pass; encoding/json takes three over a long text.
-func members(raw []byte, into map[string]json.RawMessage) bool {
-	object := gjson.ParseBytes(raw)
-	if !gjson.Valid(object.Raw) || !object.IsObject() {
-		return object.Raw == "null"
-	}
-	for key, value := range object.ForEach {
-		into[key.Str] = json.RawMessage(value.Raw)
-	}
-	return true
 }
 
 func (b built) fill(args reflect.Value, given map[string]json.RawMessage) (faults []string) {
@@ -175,7 +162,8 @@ func (f field) set(dest reflect.Value, raw json.RawMessage) (fault string) {
 	if !utf8.Valid(raw) || loneSurrogate(raw) {
 		return "is not valid UTF-8"
 	}
-	if value := gjson.ParseBytes(raw).Value(); f.resolved.Validate(value) == nil {
+	var value any
+	if json.Unmarshal(raw, &value) == nil && f.resolved.Validate(value) == nil {
 		switch v := value.(type) {
 		case string:
 			if dest.Kind() == reflect.String { // spares a long text its second decoding
@@ -194,7 +182,7 @@ func (f field) set(dest reflect.Value, raw json.RawMessage) (fault string) {
 
 var escapeSequence = regexp.MustCompile(`\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u[dD][89a-fA-F]..|\\.`)
 
-// loneSurrogate finds half a UTF-16 pair, which encoding/json would quietly turn into U+FFFD.
+// loneSurrogate finds half a UTF-16 pair, which decoding would quietly turn into U+FFFD.
 func loneSurrogate(raw []byte) bool {
 	return (bytes.Contains(raw, []byte(`\ud`)) || bytes.Contains(raw, []byte(`\uD`))) &&
 		slices.ContainsFunc(escapeSequence.FindAll(raw, -1), func(e []byte) bool { return len(e) == len(`\ud800`) })

@@ -1,6 +1,10 @@
 package cli
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/meshmail/meshmail/mesh/message"
+)
 
 // TokenFloor is the least budget that gives one run and its retry a fair chance. It comes from
 // figures measured elsewhere: 30,000 tokens without tools and 68,000 with, times
@@ -12,17 +16,11 @@ func TokenFloor(p Policy) int64 {
 	return 148_000
 }
 
-// Spending is an amount of use, or a cap on it, in which zero means none.
-type Spending struct {
-	Requests int     `json:"requests"`
-	Tokens   int64   `json:"tokens"`
-	USD      float64 `json:"usd"`
-	// Unpriced counts the runs whose price is not in USD, because their CLI gave none.
-	Unpriced int `json:"unpriced,omitempty"`
-}
+// Caps limits requests, tokens and USD. Zero means no limit.
+type Caps message.Spending
 
-// Add counts what a run used.
-func (s *Spending) Add(u Usage) {
+// AddTo adds what a run used to a total.
+func (u Usage) AddTo(s *message.Spending) {
 	if s.Tokens += u.Tokens(); u.CostUSD != nil {
 		s.USD += *u.CostUSD
 	} else if u.Tokens() > 0 {
@@ -30,9 +28,9 @@ func (s *Spending) Add(u Usage) {
 	}
 }
 
-// Within fails with ErrBudgetSpent if a cap is used up. Otherwise it returns
+// Allow fails with ErrBudgetSpent if a cap is used up. Otherwise it returns
 // the most that the next run may cost, at most perRun; zero means no cap.
-func (s Spending) Within(caps Spending, perRun float64) (float64, error) {
+func (caps Caps) Allow(s message.Spending, perRun float64) (float64, error) {
 	switch {
 	case caps.Requests > 0 && s.Requests >= caps.Requests:
 		return 0, fmt.Errorf("%w: %d of %d requests", ErrBudgetSpent, s.Requests, caps.Requests)

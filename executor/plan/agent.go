@@ -76,7 +76,7 @@ func (s *step) agent(ctx context.Context, args agentArgs) (tools.Result, error) 
 		task = append(task, "The result of step "+need.ID+":\n"+framing.Body(text))
 	}
 	req.Task = strings.Join(task, "\n\n")
-	var used cli.Spending
+	var used message.Spending
 	text, err := s.try(ctx, req, &used)
 	if errors.Is(err, cli.ErrRateLimited) || errors.Is(err, cli.ErrWorkFailed) && !req.Tools.Writes() {
 		if s.say("%s: trying again: %v", s.node.ID, err); errors.Is(err, cli.ErrRateLimited) {
@@ -91,18 +91,18 @@ func (s *step) agent(ctx context.Context, args agentArgs) (tools.Result, error) 
 }
 
 // try runs the CLI once, within what is left of the run's budget.
-func (s *step) try(ctx context.Context, req cli.Request, used *cli.Spending) (_ string, err error) {
+func (s *step) try(ctx context.Context, req cli.Request, used *message.Spending) (_ string, err error) {
 	s.mu.Lock()
-	req.MaxCostUSD, err = s.spent.Within(s.Caps, 0)
+	req.MaxCostUSD, err = s.Caps.Allow(s.spent, 0)
 	s.mu.Unlock()
 	if err != nil {
 		return "", err
 	}
 	result, err := s.Executor.RunInTurn(ctx, req)
 	s.mu.Lock()
-	s.spent.Add(result.Usage)
+	result.AddTo(&s.spent)
 	s.mu.Unlock()
-	used.Add(result.Usage)
+	result.AddTo(used)
 	if s.report.Cost = (&message.Cost{Tokens: used.Tokens, Where: result.CLI}); used.Unpriced == 0 && result.CostUSD != nil {
 		s.report.Cost.USD = &used.USD
 	}

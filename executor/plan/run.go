@@ -31,7 +31,7 @@ type Config struct {
 	// Concurrency caps the CLIs and commands that run at once.
 	Concurrency int
 	// Caps.Tokens is Floor if zero.
-	Caps cli.Spending
+	Caps cli.Caps
 	// Progress is told of each step as it happens.
 	Progress func(line string)
 }
@@ -61,7 +61,7 @@ type run struct {
 	slots   chan struct{}
 
 	mu    sync.Mutex
-	spent cli.Spending
+	spent message.Spending
 	// pins releases each of the artifacts that the run keeps from being collected.
 	pins map[string]func()
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/meshmail/meshmail/executor/cli"
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 // Users have such files on their disks, so these bytes never change.
@@ -15,11 +16,17 @@ func TestGoldenSpendingOpens(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "spending.json"), []byte(stored), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	l, err := openLedger(dir, cli.Spending{})
+	l, err := openLedger(dir, cli.Caps{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if want := (dayTotal{1, "2027-01-04", cli.Spending{Requests: 1, Tokens: 15, USD: 0.5}}); l.today != want {
+	if want := (dayTotal{1, message.Spending{Day: "2027-01-04", Requests: 1, Tokens: 15, USD: 0.5}}); l.today != want {
 		t.Fatalf("it opens as %+v", l.today)
+	}
+	if err := l.store(); err != nil {
+		t.Fatal(err)
+	}
+	if again, _ := os.ReadFile(l.path); string(again) != stored {
+		t.Fatalf("it is stored again as %s", again)
 	}
 }

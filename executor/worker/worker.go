@@ -25,7 +25,7 @@ type Config struct {
 	// Template is every request but for its task and depth.
 	Template cli.Request
 	// Daily caps a UTC day's work.
-	Daily cli.Spending
+	Daily cli.Caps
 	// Ready, if set, is told the worker's name and CLI once it serves.
 	Ready func(name, cli string)
 }

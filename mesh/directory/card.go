@@ -35,14 +35,7 @@ type Card struct {
 func (Card) Schema() wire.Schema { return wire.CardSchema }
 
 // Spent is what a worker says that it used on its last UTC day of work.
-type Spent struct {
-	Day      string  `json:"day" msgpack:"day"`
-	Requests int     `json:"requests" msgpack:"requests"`
-	Tokens   int64   `json:"tokens" msgpack:"tokens"`
-	USD      float64 `json:"usd" msgpack:"usd"`
-	// Unpriced counts the requests whose CLI gave no price.
-	Unpriced int `json:"unpriced" msgpack:"unpriced"`
-}
+type Spent = message.Spending
 
 // Muted is the mode of a member who is shown no posts.
 const Muted = "muted"

@@ -16,6 +16,7 @@ import (
 )
 
 func executorFlags(cmd *cobra.Command, e *cli.Executor) {
+	e.Env = os.Environ()
 	usual := strings.FieldsFunc(os.Getenv("MESHMAIL_PREFER"), func(r rune) bool { return r == ',' || r == ' ' })
 	cmd.Flags().StringSliceVar(&e.Prefer, "prefer", usual, "try the agent `CLIs` in this order [$MESHMAIL_PREFER]")
 	cmd.Flags().IntVar(&e.MaxDepth, "max-depth", 1, "let agent CLIs start each other `N` deep")

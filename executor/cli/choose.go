@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"testing"
 )
 
 // untested are agent CLIs that have no contract.
@@ -87,10 +86,8 @@ func (e Executor) names() (names []string) {
 }
 
 func (e Executor) find(name string) string {
-	if e.Env == nil && testing.Testing() { // a test must not spend its author's money
-		return ""
-	}
-	for _, dir := range filepath.SplitList(lookup(e.environ(), "PATH")) {
+
+	for _, dir := range filepath.SplitList(lookup(e.Env, "PATH")) {
 		if !filepath.IsAbs(dir) { // it could name a program that a task wrote
 			continue
 		}

@@ -80,13 +80,14 @@ var (
 	ErrWorkFailed     = errors.New("the work failed")
 )
 
-// Executor finds and runs CLIs. Its zero value uses this process's environment.
+// Executor finds and runs CLIs. Its zero value finds none.
 type Executor struct {
 	// Prefer is the order in which CLIs are tried. Those that it leaves out follow.
 	Prefer []string
 	// MaxDepth is how many runs may nest. Zero means one.
 	MaxDepth int
-	// Env, if not nil, stands in for the process's environment, PATH included.
+	// Env is the environment of the CLIs, with the PATH on which they are found. It has
+	// no default, so that a test cannot run a CLI of the machine by accident.
 	Env []string
 }
 

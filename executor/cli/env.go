@@ -1,23 +1,15 @@
 package cli
 
 import (
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-func (e Executor) environ() []string {
-	if e.Env != nil {
-		return e.Env
-	}
-	return os.Environ()
-}
-
 // childEnv holds no credential or setting of the mesh, only the depth. It drops
 // PWD, which OpenCode would take for its folder.
 func (e Executor) childEnv(depth int) []string {
-	env := slices.DeleteFunc(slices.Clone(e.environ()), func(v string) bool {
+	env := slices.DeleteFunc(slices.Clone(e.Env), func(v string) bool {
 		return strings.HasPrefix(v, "MESHMAIL_") || strings.HasPrefix(v, "NATS_") || strings.HasPrefix(v, "PWD=")
 	})
 	return append(env, DepthVariable+"="+strconv.Itoa(max(0, depth)+1))

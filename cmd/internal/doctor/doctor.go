@@ -5,6 +5,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -123,7 +124,7 @@ func (d *doctor) hostInvited(ctx context.Context, name string, flags []string) b
 
 func (d *doctor) executors() {
 	var usable []string
-	for _, cli := range (cli.Executor{}).Survey() {
+	for _, cli := range (cli.Executor{Env: os.Environ()}).Survey() {
 		if cli.Supported {
 			usable = append(usable, cli.Name)
 		}

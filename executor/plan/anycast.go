@@ -58,7 +58,7 @@ func (s *step) anycast(ctx context.Context, args anycastArgs) (tools.Result, err
 func (s *step) request(ctx context.Context, role, text string) (string, error) {
 	for attempt := 0; ; attempt++ {
 		key := fmt.Sprint(s.key, " request ", attempt)
-		record, found, err := s.recall(ctx, key)
+		record, found, err := s.checkpoint(ctx, key)
 		if err != nil {
 			return "", err
 		}
@@ -69,10 +69,10 @@ func (s *step) request(ctx context.Context, role, text string) (string, error) {
 			// The key covers a crash between the send and its record.
 			sent, err := s.sidecar.Conn.Send(ctx, mail.Draft{Kind: message.Anycast, To: role, Text: text, Key: s.id + key, Depth: s.sidecar.Depth})
 			if s.sidecar.Inbox.Asked(); err == nil {
-				_, err = s.keep(ctx, key, sent.ID, "")
+				_, err = s.saveCheckpoint(ctx, key, sent.ID, "")
 			}
 			if err == nil {
-				_, err = s.keep(ctx, s.latest(), sent.ID+" "+role, "")
+				_, err = s.saveCheckpoint(ctx, s.latest(), sent.ID+" "+role, "")
 			}
 			return sent.ID, err
 		}
@@ -87,7 +87,7 @@ func (s *step) latest() string { return "request of " + s.node.ID }
 
 // withdraw cancels a request that was left open before the node was edited, so that nobody does its work.
 func (s *step) withdraw(ctx context.Context) error {
-	record, found, err := s.recall(ctx, s.latest())
+	record, found, err := s.checkpoint(ctx, s.latest())
 	if !found {
 		return err
 	}

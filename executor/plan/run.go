@@ -107,9 +107,9 @@ func Run(ctx context.Context, p *Plan, cfg Config) (*Report, error) {
 func (r *run) begin(ctx context.Context) (unlock func(), err error) {
 	if r.id = strings.ToLower(strings.TrimSpace(r.Resume)); r.id == "" {
 		r.id = strings.ToLower(rand.Text()[:10])
-		_, err = r.keep(ctx, "run", "plan", r.plan.Objective)
-	} else if _, known, recallErr := r.recall(ctx, "run"); !known {
-		err = cmp.Or(recallErr, message.NotFound.Errorf("%s has no run %s in space %s", r.Sidecar.Agent, message.Quote(r.Resume), r.Sidecar.Space))
+		_, err = r.saveCheckpoint(ctx, "run", "plan", r.plan.Objective)
+	} else if _, known, readErr := r.checkpoint(ctx, "run"); !known {
+		err = cmp.Or(readErr, message.NotFound.Errorf("%s has no run %s in space %s", r.Sidecar.Agent, message.Quote(r.Resume), r.Sidecar.Space))
 	}
 	if err != nil {
 		return nil, err
@@ -121,15 +121,15 @@ func (r *run) begin(ctx context.Context) (unlock func(), err error) {
 	return func() { _ = errors.Join(os.Remove(lock.Path()), lock.Close()) }, nil
 }
 
-// keep stores a text under a key of this run, and returns its artifact.
-func (r *run) keep(ctx context.Context, key, name, text string) (artifact.Info, error) {
+// saveCheckpoint stores a text under a key of this run, and returns its artifact.
+func (r *run) saveCheckpoint(ctx context.Context, key, name, text string) (artifact.Info, error) {
 	// What was paid for is stored even after an interrupt.
 	ctx = context.WithoutCancel(ctx)
 	info, err := r.sidecar.Artifacts.Put(ctx, name, strings.NewReader(text))
 	if err != nil {
 		return info, err
 	}
-	return info, cmp.Or(r.pin(info.ID), r.sidecar.Artifacts.Remember(ctx, "run "+r.id+" "+key, "run", info.ID))
+	return info, cmp.Or(r.pin(info.ID), r.sidecar.Artifacts.SaveCheckpoint(ctx, r.id, key, info.ID))
 }
 
 // pin keeps an artifact for as long as the run goes on.
@@ -155,19 +155,12 @@ func (r *run) unpin(ctx context.Context) {
 	}
 }
 
-func (r *run) recall(ctx context.Context, key string) (info artifact.Info, found bool, err error) {
-	key = "run " + r.id + " " + key
-	records, err := r.sidecar.Artifacts.Recall(ctx, []string{key})
-	if _, ok := records[key]; !ok {
-		return info, false, err
+// checkpoint returns what was saved under a key of this run, and keeps it for as long as the run goes on.
+func (r *run) checkpoint(ctx context.Context, key string) (info artifact.Info, found bool, err error) {
+	if info, found, err = r.sidecar.Artifacts.Checkpoint(ctx, r.id, key); found {
+		err = r.pin(info.ID)
 	}
-	reader, err := r.sidecar.Artifacts.Open(ctx, records[key].Handle)
-	if errors.Is(err, message.NotFound) {
-		return info, false, nil
-	} else if err != nil {
-		return info, false, err
-	}
-	return reader.Info, true, r.pin(reader.ID)
+	return info, found, err
 }
 
 func (r *run) say(format string, args ...any) {

@@ -96,7 +96,7 @@ func (s *step) take(ctx context.Context, after []*Node) (err error) {
 	}
 	var found bool
 	s.report.Outcome = "kept"
-	if s.result, found, err = s.recall(ctx, s.key); found && !s.undone() || cmp.Or(err, ctx.Err()) != nil {
+	if s.result, found, err = s.checkpoint(ctx, s.key); found && !s.undone() || cmp.Or(err, ctx.Err()) != nil {
 		return cmp.Or(err, ctx.Err())
 	}
 	s.say("%s: started", s.node.ID)
@@ -109,7 +109,7 @@ func (s *step) take(ctx context.Context, after []*Node) (err error) {
 		return err
 	}
 	s.report.Outcome = "done"
-	if s.result, err = s.keep(ctx, s.key, s.node.ID, result.Text); err == nil && s.stored != nil {
+	if s.result, err = s.saveCheckpoint(ctx, s.key, s.node.ID, result.Text); err == nil && s.stored != nil {
 		s.stored()
 	}
 	return err

@@ -3,9 +3,12 @@ package artifact
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/meshmail/meshmail/mesh/message"
 )
 
 func callToken(callID string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(callID))) }
@@ -49,4 +52,28 @@ func (s *Store) Recall(ctx context.Context, callIDs []string) (map[string]Packed
 		records[unknown[token]], s.packed[unknown[token]] = record, record
 	}
 	return records, err
+}
+
+// checkpointName names a checkpoint's record, which is stored and collected as a tool call's is.
+func checkpointName(run, key string) string { return "run " + run + " " + key }
+
+// SaveCheckpoint records that an artifact of the agent's is the result of one step of a run.
+func (s *Store) SaveCheckpoint(ctx context.Context, run, key, id string) error {
+	return s.Remember(ctx, checkpointName(run, key), "run", id)
+}
+
+// Checkpoint returns the artifact that was saved for a step. found is false if there is none, or it has expired.
+func (s *Store) Checkpoint(ctx context.Context, run, key string) (info Info, found bool, err error) {
+	name := checkpointName(run, key)
+	records, err := s.Recall(ctx, []string{name})
+	if _, ok := records[name]; !ok {
+		return info, false, err
+	}
+	reader, err := s.Open(ctx, records[name].Handle)
+	if errors.Is(err, message.NotFound) {
+		return info, false, nil
+	} else if err != nil {
+		return info, false, err
+	}
+	return reader.Info, true, nil
 }

@@ -63,8 +63,15 @@ func keysAndRoute(cfg Config) (*admin.Keys, mesh.Route, error) {
 // shared says that other machines may use the mesh.
 func connect(ctx context.Context, cfg Config) (conn *mesh.Conn, shared bool, err error) {
 	if cfg.Invitation != nil {
-		conn, err = connectInvited(ctx, cfg)
-		return conn, true, err
+		if conn, err = ConnectInvited(ctx, cfg); err != nil {
+			return nil, true, err
+		}
+		// A new invitation may allow less than the last.
+		if err := conn.Directory.DropUnallowed(ctx); err != nil {
+			conn.Close()
+			return nil, true, err
+		}
+		return conn, true, nil
 	}
 	keys, route, err := keysAndRoute(cfg)
 	if err != nil {
@@ -74,21 +81,13 @@ func connect(ctx context.Context, cfg Config) (conn *mesh.Conn, shared bool, err
 	return conn, len(keys.Network.Servers) > 0, err
 }
 
-func connectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
+// ConnectInvited connects as cfg's agent with its invitation, and changes nothing.
+func ConnectInvited(ctx context.Context, cfg Config) (*mesh.Conn, error) {
 	cred, err := cfg.Invitation.Credential(cfg.Agent, cfg.Roles)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := connectAndLoadCard(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Invited: true, Log: cfg.Log})
-	if err != nil {
-		return nil, err
-	}
-	// A new invitation may allow less than the last.
-	if err := conn.Directory.DropUnallowed(ctx); err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
+	return connectAndLoadCard(ctx, mesh.Options{Credential: cred, Route: cfg.Invitation.Route, Invited: true, Log: cfg.Log})
 }
 
 func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route mesh.Route) (*mesh.Conn, error) {

@@ -29,6 +29,23 @@ var nodeAddress = regexp.MustCompile(`^(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5
 const leftBehind = "This home's own broker is stopped, and its mail stays there: backup before, and restore after, to move it.\n" +
 	"To go back: meshmail cluster undo"
 
+// moveMesh runs move, which points the home at another mesh and says what it did.
+// It then stops the home's broker, or running agents would go on writing to that.
+func (s *settings) moveMesh(cmd *cobra.Command, move func(*admin.Keys) (string, error)) error {
+	keys, err := s.Home.Keys()
+	if err != nil {
+		return err
+	}
+	done, err := move(keys)
+	if err != nil {
+		return err
+	}
+	if _, err := s.Home.Broker(s.Program).Stop(cmd.Context()); err != nil {
+		return err
+	}
+	return s.print(cmd, done+"\n"+leftBehind, nil)
+}
+
 func clusterInitCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "init HOST:PORT HOST:PORT HOST:PORT...", Short: "Write a folder for each node of a new cluster", Args: takes(3, 9),
@@ -59,18 +76,10 @@ func clusterInitCommand(s *settings) *cobra.Command {
 			}
 			nodes = append(nodes, node)
 		}
-		keys, err := s.Home.Keys()
-		if err != nil {
-			return err
-		}
-		folders, err := keys.WriteCluster(*out, nodes)
-		if err == nil {
-			_, err = s.Home.Broker(s.Program).Stop(cmd.Context()) // or running agents would go on writing to it
-		}
-		if err != nil {
-			return err
-		}
-		return s.print(cmd, "Wrote "+strings.Join(folders, ", ")+".\nCopy each to its machine, and there run: meshmail up --node FOLDER\n"+leftBehind, nil)
+		return s.moveMesh(cmd, func(keys *admin.Keys) (string, error) {
+			folders, err := keys.WriteCluster(*out, nodes)
+			return "Wrote " + strings.Join(folders, ", ") + ".\nCopy each to its machine, and there run: meshmail up --node FOLDER", err
+		})
 	})
 	return cmd
 }
@@ -97,21 +106,13 @@ func clusterUseCommand(s *settings) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		keys, err := s.Home.Keys()
-		if err != nil {
-			return err
-		}
-		network := admin.Network{Servers: servers, Replicas: *replicas, Account: account}
-		if err := keys.TryAccount(cmd.Context(), network); err != nil {
-			return fmt.Errorf("this home stays as it was: %w", err)
-		}
-		if err = keys.Move(network); err == nil {
-			_, err = s.Home.Broker(s.Program).Stop(cmd.Context())
-		}
-		if err != nil {
-			return err
-		}
-		return s.print(cmd, "Space "+s.Space+" is now in that account.\n"+leftBehind, nil)
+		return s.moveMesh(cmd, func(keys *admin.Keys) (string, error) {
+			network := admin.Network{Servers: servers, Replicas: *replicas, Account: account}
+			if err := keys.TryAccount(cmd.Context(), network); err != nil {
+				return "", fmt.Errorf("this home stays as it was: %w", err)
+			}
+			return "Space " + s.Space + " is now in that account.", keys.Move(network)
+		})
 	})
 	return cmd
 }

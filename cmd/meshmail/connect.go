@@ -54,7 +54,10 @@ func (s *settings) setup(connect bool, cmd *cobra.Command) *cobra.Command {
 		}
 		setup := hosts.Setup{TrimContext: trim, DryRun: dry, Connect: connect, Program: s.Program, Home: s.Home, Out: cmd.OutOrStdout()}
 		if connect {
-			setup.Program = lastingPath(cmd.Context(), s.Program)
+			// Asking a shim takes a process, which is too slow for any other command.
+			setup.Program, _ = lastingPath(func(path, binary string) bool { // resolve has reported any error
+				return hosts.SameFile(path, binary) || hosts.SameFile(shimTarget(cmd.Context(), path), binary)
+			})
 		}
 		for _, flag := range [][2]string{
 			{"as", s.Agent}, {"creds", s.creds}, {"space", s.Space}, {"role", strings.Join(s.Roles, ",")}, {"join", strings.Join(s.Join, ",")},

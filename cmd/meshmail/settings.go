@@ -111,10 +111,12 @@ func (s *settings) resolve(cmd *cobra.Command) (err error) {
 		errs[6] = s.accept(f.Changed)
 	}
 	s.Agent, errs[0] = message.ParseName("agent", s.Agent)
-	s.Space, errs[1] = message.ParseName("space", s.Space)
+	if errs[6] == nil || f.Changed("space") { // otherwise the space was to come from the invitation
+		s.Space, errs[1] = message.ParseName("space", s.Space)
+	}
 	s.Roles, errs[2] = message.ParseNames("role", s.Roles)
 	s.Join, errs[3] = message.ParseNames("channel", s.Join)
-	s.Program, errs[5] = program()
+	s.Program, errs[5] = lastingPath(hosts.SameFile)
 	s.Log, errs[7] = newLog(cmd.ErrOrStderr(), s.logFormat, s.logLevel)
 	s.Command, s.Depth = cmd.Name(), cli.Depth()
 	ctx, end := context.WithCancelCause(cmd.Context())

@@ -101,7 +101,7 @@ func locateCodex(ctx context.Context, q locationQuery) (location, error) {
 		thread, _ := d.call(ctx, "thread/read", object{"threadId": id})
 		if q.caller == "" {
 			// A subagent's server starts with its first call, which names its thread. Asking for it could start it.
-			if !sameFolder(thread.Get("thread.cwd").Str, q.dir) || thread.Get("thread.parentThreadId").Str != "" {
+			if !SameFile(thread.Get("thread.cwd").Str, q.dir) || thread.Get("thread.parentThreadId").Str != "" {
 				continue
 			}
 			if ours, _ := d.server(ctx, id, serverName); !strings.HasSuffix(ours.Get("serverInfo.version").Str, q.mark) {

@@ -41,7 +41,7 @@ func codexTerminals(dir string) (terminals []process) {
 			}
 			cwd = filepath.Join(cwd, args[i+1])
 		}
-		if sameFolder(cwd, dir) {
+		if SameFile(cwd, dir) {
 			terminals = append(terminals, processOf(pid))
 		}
 	}

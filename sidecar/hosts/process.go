@@ -14,7 +14,8 @@ func (p process) known() bool { return p.PID != 0 }
 
 func (p process) running() bool { return p.Start != 0 && processStart(p.PID) == p.Start }
 
-func sameFolder(a, b string) bool {
+// SameFile reports whether two paths lead to one file or folder.
+func SameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)

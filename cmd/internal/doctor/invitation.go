@@ -14,6 +14,7 @@ import (
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
+	"github.com/meshmail/meshmail/sidecar"
 )
 
 // invited checks an invitation's file, and that its broker takes it for an agent, or with "" its first. It returns nil if not.
@@ -26,23 +27,13 @@ func (d *doctor) invited(ctx context.Context, check, path, agent string) *mesh.C
 	if d.private(path, "600"); !d.servers(ctx, inv.Servers) {
 		return nil
 	}
-	var conn *mesh.Conn
-	cred, err := inv.Credential(cmp.Or(agent, inv.Agents[0].Agent), nil)
-	if err == nil {
-		conn, err = mesh.Connect(mesh.Options{Credential: cred, Route: inv.Route})
-	}
-	if err == nil {
-		if err = conn.Directory.LoadCard(ctx); err == nil {
-			return conn
-		}
-		conn.Close()
-	}
+	conn, err := sidecar.ConnectInvited(ctx, sidecar.Config{Invitation: inv, Agent: cmp.Or(agent, inv.Agents[0].Agent)})
 	if errors.Is(err, message.Denied) || errors.Is(err, message.NotFound) {
 		d.find(Problem, check, inviteAgain(inv), "%s: %v", path, err)
-	} else {
+	} else if err != nil {
 		d.find(Problem, "broker", startNode, "%v", err)
 	}
-	return nil
+	return conn
 }
 
 const elsewhere = "    # where the mesh was set up"

@@ -149,11 +149,7 @@ func (p *page) finish(held int) message.Answer {
 		}
 	}
 	if p.AckCommand != "" && len(p.shown) > 0 {
-		words := []string{p.AckCommand}
-		for _, it := range p.shown {
-			words = append(words, it.ID)
-		}
-		p.blocks = append(p.blocks, strings.Join(words, " "))
+		p.blocks = append(p.blocks, p.AckCommand+" "+strings.Join(message.IDs(p.shown), " "))
 	}
 	for i := range p.shown {
 		p.shown[i].Meta = meta(p.shown[i])

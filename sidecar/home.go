@@ -115,8 +115,11 @@ func (h Home) ServeBroker(ctx context.Context, log *slog.Logger) error {
 }
 
 // Agents returns the names that have been used in a space from this home.
-func (h Home) Agents(space string) (names []string) {
-	entries, _ := os.ReadDir(h.Path("spaces", space))
+func (h Home) Agents(space string) []string { return h.list("spaces", space) }
+
+// list returns the names in a folder of the home, which need not exist.
+func (h Home) list(folder ...string) (names []string) {
+	entries, _ := os.ReadDir(h.Path(folder...))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}

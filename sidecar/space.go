@@ -12,43 +12,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
 )
-
-// Repository is the git folder that a repository's worktrees share. It is "" outside any.
-type Repository string
-
-// RepositoryOf returns the repository that holds dir. It reads git's files, since running git would double the time of a one-shot command.
-func RepositoryOf(dir string) Repository {
-	_, common := checkoutOf(dir)
-	return Repository(common)
-}
-
-// checkoutOf returns the top folder of the checkout that holds dir, and its common git folder. Both are "" outside git.
-func checkoutOf(dir string) (top, common string) {
-	dir, _ = filepath.EvalSymlinks(dir)
-	for ; dir != ""; dir = filepath.Dir(dir) {
-		if common, ok := commonDir(dir); ok {
-			return dir, common
-		}
-		if dir == filepath.Dir(dir) {
-			break
-		}
-	}
-	return "", ""
-}
-
-// CheckWorktree fails in a linked worktree whose repository has moved. Its space is then unknown, and not that of the folder around it.
-func CheckWorktree(dir string) error {
-	top, _ := checkoutOf(dir)
-	for dir, _ = filepath.EvalSymlinks(dir); dir != top && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if git := gitDir(dir); filepath.Base(filepath.Dir(git)) == "worktrees" {
-			return fmt.Errorf("%q is a worktree of a repository that is no longer at %q: run `git worktree repair` in that repository, or give --space", dir, filepath.Dir(filepath.Dir(git)))
-		}
-	}
-	return nil
-}
 
 // Folder returns the repository's main checkout, or the repository itself if it is bare.
 func (r Repository) Folder() string { return strings.TrimSuffix(string(r), "/.git") }
@@ -89,9 +54,8 @@ func (h Home) tie(id string) (t tie) {
 
 // ties returns the records of the repositories that are still where they were last used.
 func (h Home) ties() (all []tie) {
-	entries, _ := os.ReadDir(h.Path(tiesDir))
-	for _, entry := range entries {
-		if t := h.tie(entry.Name()); t.Space != "" && has(string(t.Repository), "HEAD") && t.Repository.id() == entry.Name() {
+	for _, id := range h.list(tiesDir) {
+		if t := h.tie(id); t.Space != "" && has(string(t.Repository), "HEAD") && t.Repository.id() == id {
 			all = append(all, t)
 		}
 	}
@@ -135,54 +99,9 @@ func (h Home) Folders() map[string][]string {
 }
 
 // Spaces returns the spaces that have been used from this home.
-func (h Home) Spaces() (names []string) {
-	entries, _ := os.ReadDir(h.Path("spaces"))
-	for _, entry := range entries {
-		if message.ValidName(entry.Name()) {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
+func (h Home) Spaces() []string {
+	return slices.DeleteFunc(h.list("spaces"), func(name string) bool { return !message.ValidName(name) })
 }
 
 // AddSpace lists a space among those of the home, though it may have no agent here.
 func (h Home) AddSpace(space string) error { return os.MkdirAll(h.Path("spaces", space), 0o700) }
-
-func has(dir, name string) bool {
-	_, err := os.Stat(filepath.Join(dir, name))
-	return err == nil
-}
-
-// commonDir returns the git folder that all worktrees of the checkout at dir share.
-func commonDir(dir string) (string, bool) {
-	git := gitDir(dir)
-	if !has(git, "HEAD") {
-		// A bare repository is its own git folder.
-		if !has(dir, "HEAD") || !has(dir, "objects") || !has(dir, "refs") {
-			return "", false
-		}
-		common, err := filepath.EvalSymlinks(dir)
-		return common, err == nil
-	}
-	common, err := filepath.EvalSymlinks(follow(filepath.Join(git, "commondir"), git, "", git))
-	return common, err == nil
-}
-
-// gitDir returns the git folder of a checkout at dir, which need not exist.
-func gitDir(dir string) string {
-	git := filepath.Join(dir, ".git")
-	return follow(git, dir, "gitdir:", git)
-}
-
-// follow returns the path that a file names, relative to base, or otherwise if there is no such file.
-func follow(file, base, prefix, otherwise string) string {
-	text, err := admin.ReadSmallFile(file, admin.MaxSmallFile)
-	if err != nil {
-		return otherwise
-	}
-	path := strings.TrimSpace(strings.TrimPrefix(string(text), prefix))
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(base, path)
-}

@@ -29,23 +29,19 @@ func artifacts(r *rig) {
 	}{{"10 KiB", 10 << 10, 100}, {"32 MiB", 32 << 20, 5}} {
 		content := prose(size.bytes)
 		var id, name string
-		put := interleave(size.n, func() time.Duration {
+		versus("artifact put, "+size.label+" (vs object store)", "Go", size.n, func() time.Duration {
 			name = r.name()
 			return timed(func() { must(objects.Put(r.ctx, jetstream.ObjectMeta{Name: name}, strings.NewReader(content))) })
-		}, func() time.Duration {
-			return timed(func() { id = must(store.Put(r.ctx, "bench", strings.NewReader(content))).ID })
-		})
-		reportTime("artifact put, "+size.label+" (vs object store)", "Go", put[1].median(), put[0].median())
-		get := interleave(size.n, func() time.Duration {
-			return timed(func() {
-				object := must(objects.Get(r.ctx, name))
-				must(io.Copy(io.Discard, object))
-				check(object.Close())
-			})
-		}, func() time.Duration {
-			return timed(func() { must(must(store.Open(r.ctx, id)).WriteTo(io.Discard)) })
-		})
-		reportTime("artifact get, "+size.label+" (vs object store)", "Go", get[1].median(), get[0].median())
+		}, timing(func() {
+			id = must(store.Put(r.ctx, "bench", strings.NewReader(content))).ID
+		}))
+		versus("artifact get, "+size.label+" (vs object store)", "Go", size.n, timing(func() {
+			object := must(objects.Get(r.ctx, name))
+			must(io.Copy(io.Discard, object))
+			check(object.Close())
+		}), timing(func() {
+			must(must(store.Open(r.ctx, id)).WriteTo(io.Discard))
+		}))
 	}
 }
 
@@ -54,7 +50,7 @@ func enforcing(r *rig) {
 	session := r.agent(name).NewSession()
 	settings := json.RawMessage(`{"enabled": true, "retrievalToolAvailable": true}`)
 	var messages []object
-	var trials []func() time.Duration
+	var trials []trial
 	var small []byte
 	for _, calls := range []int{100, 1000} {
 		for n := len(messages) / 2; n < calls; n++ {
@@ -69,16 +65,14 @@ func enforcing(r *rig) {
 		if small == nil {
 			small = raw
 		}
-		trials = append(trials, func() time.Duration {
-			return timed(func() {
-				expect(len(must(session.Enforce(r.ctx, raw, settings, 0)).Messages) < len(raw)/4, "too little was stubbed")
-			})
-		})
+		trials = append(trials, timing(func() {
+			expect(len(must(session.Enforce(r.ctx, raw, settings, 0)).Messages) < len(raw)/4, "too little was stubbed")
+		}))
 	}
 	host := r.dial(r.sidecar(name).Socket)
-	all := interleave(10, append(trials, func() time.Duration {
-		return timed(func() { host.call(protocol.ContextEnforce, protocol.Enforce{Messages: small, Settings: settings}, nil) })
-	})...)
+	all := interleave(10, append(trials, timing(func() {
+		host.call(protocol.ContextEnforce, protocol.Enforce{Messages: small, Settings: settings}, nil)
+	}))...)
 	reportTime("enforce, 20 MB (vs 2 MB)", "in process", all[1].median(), all[0].median())
 	reportTime("enforce, 2 MB (vs in process)", "JSON-RPC", all[2].median(), all[0].median())
 }

@@ -29,18 +29,14 @@ func executing(r *rig) {
 	r.later(func() { check(errors.Join(worker.Process.Signal(syscall.SIGTERM), worker.Wait())) })
 	must(ready.ReadString('\n'))
 	asker, text := r.sidecar(r.name()), prose(1024)
-	all := interleave(100, func() time.Duration {
-		return timed(func() { check(exec.CommandContext(r.ctx, cli).Run()) })
-	}, func() time.Duration {
-		settle()
-		return timed(func() {
-			result := must(asker.Call(r.ctx, "mesh_anycast", client.Args{"role": "r", "text": text, "waitSeconds": 50}))
-			expect(strings.Contains(result.Text, ", done\n  ok"), "%s", result.Text)
-		})
-	})
-	reportTime("request to a worker's reply (vs its CLI alone)", "Go", all[1].median(), all[0].median())
+	versus("request to a worker's reply (vs its CLI alone)", "Go", 100, timing(func() {
+		check(exec.CommandContext(r.ctx, cli).Run())
+	}), settled(func() {
+		result := must(asker.Call(r.ctx, "mesh_anycast", client.Args{"role": "r", "text": text, "waitSeconds": 50}))
+		expect(strings.Contains(result.Text, ", done\n  ok"), "%s", result.Text)
+	}))
 
-	plans := func(n int) func() time.Duration {
+	plans := func(n int) trial {
 		text := []byte("nodes:\n  - {id: n0, tool: fs.write, input: {file: n0, content: x}}\n")
 		for i := 1; i < n; i++ {
 			text = fmt.Appendf(text, "  - {id: n%d, needs: [n%d], tool: fs.write, input: {file: n%[1]d, content: {$artifact: n%[2]d}}}\n", i, i/2)
@@ -53,6 +49,5 @@ func executing(r *rig) {
 			return timed(func() { check(run.Run()) })
 		}
 	}
-	all = interleave(2, plans(100), plans(1000))
-	reportTime("plan of 1,000 nodes (vs 100)", "CLI", all[1].median(), all[0].median())
+	versus("plan of 1,000 nodes (vs 100)", "CLI", 2, plans(100), plans(1000))
 }

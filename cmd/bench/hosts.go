@@ -96,14 +96,14 @@ func (r *rig) firstAnswer(name string) time.Duration {
 func starting(r *rig) {
 	name, to := r.name(), r.name()
 	r.mcp(to)
-	run := func(input string, args ...string) func() time.Duration {
+	run := func(input string, args ...string) trial {
 		return func() time.Duration {
 			cmd := r.command(args...)
 			cmd.Stdin = strings.NewReader(input)
 			return timed(func() { check(cmd.Run()) })
 		}
 	}
-	send := func(bytes int) func() time.Duration { return run(prose(bytes), "dm", to, "-", "--as", name) }
+	send := func(bytes int) trial { return run(prose(bytes), "dm", to, "-", "--as", name) }
 	all := interleave(40, run("", "help"), func() time.Duration { return r.firstAnswer(name) },
 		send(100), send(1024), send(200<<10), run("", "inbox", "--as", name), run("", "roster", "--as", name),
 		run(`{"hook_event_name":"PostToolUse"}`, "hook", "claude"))
@@ -154,7 +154,7 @@ func stores(r *rig) {
 	reportAmount("idle sidecar", "MCP", "MiB", r.residentMiB(idle.cmd.Process.Pid), 0)
 	reportAmount("idle sidecar", "JSON-RPC", "MiB", r.residentMiB(sender.Cmd.Process.Pid), 0)
 
-	var firsts, searches, receipts []func() time.Duration
+	var firsts, searches, receipts []trial
 	for _, n := range []int{100, 10_000, 100_000} {
 		name := r.name()
 		from := r.sidecar(r.name())
@@ -162,12 +162,10 @@ func stores(r *rig) {
 		oldest := must(from.DM(r.ctx, name, "needle"))
 		fill(n-1, func() { must(from.DM(r.ctx, name, text)) })
 		firsts = append(firsts, func() time.Duration { return r.firstAnswer(name) })
-		call := func(tool string, args client.Args, want string) func() time.Duration {
-			return func() time.Duration {
-				return timed(func() {
-					expect(strings.Contains(must(from.Call(r.ctx, tool, args)).Text, want), "%s lacks %s", tool, want)
-				})
-			}
+		call := func(tool string, args client.Args, want string) trial {
+			return timing(func() {
+				expect(strings.Contains(must(from.Call(r.ctx, tool, args)).Text, want), "%s lacks %s", tool, want)
+			})
 		}
 		searches = append(searches, call("mesh_history", client.Args{"query": "needle"}, oldest))
 		receipts = append(receipts, call("mesh_receipts", client.Args{"ids": []string{oldest}}, "stored"))
@@ -185,14 +183,12 @@ func stores(r *rig) {
 			agent.Stop()
 			empty := r.name()
 			r.mcp(empty)
-			sends := interleave(300, func() time.Duration { return timed(func() { must(sender.DM(r.ctx, empty, text)) }) },
-				func() time.Duration { return timed(func() { must(sender.DM(r.ctx, name, text)) }) })
-			reportTime("send to 100,000 waiting (vs empty)", "Go", sends[1].median(), sends[0].median())
+			versus("send to 100,000 waiting (vs empty)", "Go", 300, timing(func() { must(sender.DM(r.ctx, empty, text)) }),
+				timing(func() { must(sender.DM(r.ctx, name, text)) }))
 		}
 	}
-	all := interleave(10, firsts[0], firsts[2])
-	reportTime("start to first answer, 100,000 waiting (vs 100)", "MCP", all[1].median(), all[0].median())
-	all = interleave(2, searches[1], searches[2], receipts[1], receipts[2])
+	versus("start to first answer, 100,000 waiting (vs 100)", "MCP", 10, firsts[0], firsts[2])
+	all := interleave(2, searches[1], searches[2], receipts[1], receipts[2])
 	reportTime("search all of 100,000 (vs 10,000)", "Go", all[1].median(), all[0].median())
 	reportTime("receipt of the oldest of 100,000 (vs 10,000)", "Go", all[3].median(), all[2].median())
 }

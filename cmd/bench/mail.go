@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// compare runs a trial on every link, and reports each against the first.
-func compare(row string, n int, links []link, trial func(link) time.Duration) []samples {
-	var trials []func() time.Duration
+// compare takes samples on every link, and reports each against the first.
+func compare(row string, n int, links []link, sample func(link) time.Duration) []samples {
+	var trials []trial
 	for _, l := range links {
-		trials = append(trials, func() time.Duration { return trial(l) })
+		trials = append(trials, func() time.Duration { return sample(l) })
 	}
 	all := interleave(n, trials...)
 	for i, l := range links[1:] {
@@ -41,12 +41,11 @@ func (l link) clear() {
 func latency(r *rig) {
 	links, kib := r.links(), prose(1024)
 	// No send through MCP can take less than these two together.
-	floor := interleave(500, func() time.Duration {
+	versus("a request that does nothing (vs a publish)", "MCP", 500, func() time.Duration {
 		defer links[0].take(1)
 		settle()
 		return timed(func() { links[0].send(kib) })
-	}, func() time.Duration { settle(); return timed(links[1].rest) })
-	reportTime("a request that does nothing (vs a publish)", "MCP", floor[1].median(), floor[0].median())
+	}, settled(links[1].rest))
 	for _, size := range []struct {
 		label    string
 		bytes, n int
@@ -103,31 +102,29 @@ func drain(r *rig) {
 func pairs(r *rig) {
 	const count, each = 16, 300
 	text := prose(1024)
-	trial := func(newLink func() link) func() time.Duration {
+	traffic := func(newLink func() link) trial {
 		var links []link
 		for range count {
 			links = append(links, newLink())
 		}
-		return func() time.Duration {
-			return timed(func() {
-				var running sync.WaitGroup
-				for _, l := range links {
-					running.Go(func() {
-						for range each {
-							l.send(text)
-						}
-					})
-					running.Go(func() {
-						for n := 0; n < each; l.confirm() {
-							n += l.read(true)
-						}
-					})
-				}
-				running.Wait()
-			})
-		}
+		return timing(func() {
+			var running sync.WaitGroup
+			for _, l := range links {
+				running.Go(func() {
+					for range each {
+						l.send(text)
+					}
+				})
+				running.Go(func() {
+					for n := 0; n < each; l.confirm() {
+						n += l.read(true)
+					}
+				})
+			}
+			running.Wait()
+		})
 	}
-	all := interleave(2, trial(r.bareLink), trial(r.rpcLink))
+	all := interleave(2, traffic(r.bareLink), traffic(r.rpcLink))
 	reportAmount("16 pairs at once, 1 KiB", "JSON-RPC", "/s", count*each/all[1].median().Seconds(), count*each/all[0].median().Seconds())
 }
 
@@ -135,17 +132,14 @@ func pairs(r *rig) {
 func groups(r *rig) {
 	text := prose(1024)
 	asker, holder := r.mcp("asker", "--join", "room"), r.mcp("holder", "--join", "room", "--role", "helper")
-	trip := func(tool string, args object) func() time.Duration {
+	trip := func(tool string, args object) trial {
 		args["text"] = text
-		return func() time.Duration {
-			settle()
-			return timed(func() {
-				asker.tool(tool, args)
-				id, _, _ := strings.Cut(holder.tool("mesh_inbox", object{})[1:], "]")
-				holder.tool("mesh_reply", object{"id": id, "text": text})
-				expect(finished(asker.tool("mesh_inbox", object{})) == 1, "the reply is missing")
-			})
-		}
+		return settled(func() {
+			asker.tool(tool, args)
+			id, _, _ := strings.Cut(holder.tool("mesh_inbox", object{})[1:], "]")
+			holder.tool("mesh_reply", object{"id": id, "text": text})
+			expect(finished(asker.tool("mesh_inbox", object{})) == 1, "the reply is missing")
+		})
 	}
 	all := interleave(100, trip("mesh_dm", object{"to": "holder"}), trip("mesh_send", object{"channel": "room"}), trip("mesh_anycast", object{"role": "helper"}))
 	reportTime("post, read, reply, read (vs direct mail)", "MCP", all[1].median(), all[0].median())

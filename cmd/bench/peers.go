@@ -57,7 +57,7 @@ func peers(r *rig) {
 }
 
 type driven struct {
-	trials []func() time.Duration
+	trials []trial
 	idle   float64
 }
 
@@ -86,17 +86,14 @@ func (r *rig) drive(d description) driven {
 		d.Send.run(sender, values)
 		return mark
 	}
-	return driven{idle: r.residentMiB(reader.cmd.Process.Pid), trials: []func() time.Duration{
-		func() time.Duration { settle(); return timed(func() { send() }) },
-		func() time.Duration {
-			settle()
-			return timed(func() {
-				// A server that pushes as well may have taken it first; that sample stands as a miss.
-				for mark, tries := send(), 0; !strings.Contains(d.Read.run(reader, nil), mark) && tries < 3; {
-					tries++
-				}
-			})
-		},
+	return driven{idle: r.residentMiB(reader.cmd.Process.Pid), trials: []trial{
+		settled(func() { send() }),
+		settled(func() {
+			// A server that pushes as well may have taken it first; that sample stands as a miss.
+			for mark, tries := send(), 0; !strings.Contains(d.Read.run(reader, nil), mark) && tries < 3; {
+				tries++
+			}
+		}),
 		func() time.Duration {
 			var s server
 			defer func() { s.end() }()

@@ -28,15 +28,30 @@ func timed(do func()) time.Duration {
 	return time.Since(start)
 }
 
+// trial takes one sample.
+type trial = func() time.Duration
+
+// timing returns a trial that times all of do.
+func timing(do func()) trial { return func() time.Duration { return timed(do) } }
+
+// settled is timing after a pause, in which the last sample's work in other processes ends.
+func settled(do func()) trial { return func() time.Duration { settle(); return timed(do) } }
+
+// versus reports the median of n samples of ours against that of a baseline.
+func versus(row, through string, n int, baseline, ours trial) {
+	all := interleave(n, baseline, ours)
+	reportTime(row, through, all[1].median(), all[0].median())
+}
+
 // interleave takes n samples of each trial in short turns, so that a slow
 // spell of the disk falls on all alike. A first turn warms up and is dropped.
-func interleave(n int, trials ...func() time.Duration) []samples {
+func interleave(n int, trials ...trial) []samples {
 	all := make([]samples, len(trials))
 	turn := max(1, n/20)
 	for done := -turn; done < n; done += turn {
-		for i, trial := range trials {
+		for i, sample := range trials {
 			for range turn {
-				if d := trial(); done >= 0 {
+				if d := sample(); done >= 0 {
 					all[i] = append(all[i], d)
 				}
 			}

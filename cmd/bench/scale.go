@@ -81,10 +81,8 @@ func scale(r *rig) {
 	var rosters, sends [2]time.Duration
 	for i, n := range []int{agents / 10, agents} {
 		c.grow(n)
-		sends[i] = interleave(200, func() time.Duration {
-			return timed(func() { c.call(0, "mesh_dm", object{"to": "a1", "text": text()}) })
-		})[0].median()
-		rosters[i] = interleave(20, func() time.Duration { return timed(func() { c.call(0, "mesh_roster", nil) }) })[0].median()
+		sends[i] = interleave(200, timing(func() { c.call(0, "mesh_dm", object{"to": "a1", "text": text()}) }))[0].median()
+		rosters[i] = interleave(20, timing(func() { c.call(0, "mesh_roster", nil) }))[0].median()
 	}
 	reportTime("roster of 1,000 (vs 100)", "in process", rosters[1], rosters[0])
 	reportTime("send among 1,000 (vs 100)", "in process", sends[1], sends[0])
@@ -108,12 +106,12 @@ func scale(r *rig) {
 
 	observer := must(sidecar.Observe(r.ctx, sidecar.Config{Home: r.home, Space: space, Program: r.binary}))
 	r.later(observer.Close)
-	looks := interleave(5, func() time.Duration { return timed(func() { must(observer.Snapshot(r.ctx)) }) })
+	looks := interleave(5, timing(func() { must(observer.Snapshot(r.ctx)) }))
 	reportTime("the page's and doctor's look at them (vs a roster)", "in process", looks[0].median(), rosters[1])
 
-	const spells = 3
-	for spell := 1; spell <= spells; spell++ {
-		n, start, random := int(soak.Seconds()*rate/spells), time.Now(), rand.New(rand.NewPCG(uint64(spell), 0))
+	const rounds = 3
+	for round := 1; round <= rounds; round++ {
+		n, start, random := int(soak.Seconds()*rate/rounds), time.Now(), rand.New(rand.NewPCG(uint64(round), 0))
 		var sending errgroup.Group
 		sending.SetLimit(256)
 		for i := range n {
@@ -122,7 +120,7 @@ func scale(r *rig) {
 			sending.Go(func() error { c.call(from, "mesh_dm", args); return nil })
 		}
 		check(sending.Wait())
-		row := fmt.Sprintf("soak %d/%d at %.0f a second: ", spell, spells, float64(n)/time.Since(start).Seconds())
+		row := fmt.Sprintf("soak %d/%d at %.0f a second: ", round, rounds, float64(n)/time.Since(start).Seconds())
 		reportAmount(row+"send to read, p99", "in process", "ms", c.collect(n).quantile(0.99).Seconds()*1000, 0)
 		reportAmount(row+"the broker", "", "MiB", r.residentMiB(broker.PID), 0)
 		reportAmount(row+"the sidecars", "in process", "MiB", r.residentMiB(os.Getpid()), 0)

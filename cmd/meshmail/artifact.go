@@ -11,12 +11,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/artifact"
 	"github.com/meshmail/meshmail/mesh/message"
-	"github.com/meshmail/meshmail/sidecar"
 )
 
 func artifactCommand(s *settings) *cobra.Command {
@@ -26,16 +24,6 @@ func artifactCommand(s *settings) *cobra.Command {
 	}
 	cmd.AddCommand(artifactPutCommand(s), artifactGetCommand(s), artifactListCommand(s), artifactRemoveCommand(s))
 	return cmd
-}
-
-// withArtifacts streams straight to and from the broker, past any running sidecar.
-func (s *settings) withArtifacts(cmd *cobra.Command, do func(*artifact.Store) error) error {
-	agent, err := sidecar.OpenWithoutName(cmd.Context(), s.Config)
-	if err != nil {
-		return err
-	}
-	defer agent.Close()
-	return do(agent.Artifacts)
 }
 
 func putPath(cmd *cobra.Command, store *artifact.Store, name, path string) (artifact.Info, error) {
@@ -104,7 +92,7 @@ func artifactGetCommand(s *settings) *cobra.Command {
 				return err
 			case *output != "":
 				return save(*output, 0o666, func(w io.Writer) error { _, err := r.WriteTo(w); return err })
-			case term.IsTerminal(int(os.Stdout.Fd())):
+			case onTerminal():
 				var text strings.Builder
 				if _, err := r.WriteTo(&text); err != nil {
 					return err

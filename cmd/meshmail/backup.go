@@ -24,7 +24,7 @@ func backupCommand(s *settings) *cobra.Command {
 			} else if args[0] == "-" {
 				return usage{errors.New("a backup goes to a file, not to standard output")}
 			}
-			return s.operate(cmd, func(op *admin.Operator) error {
+			return s.operate(cmd, s.Space, func(op *admin.Operator) error {
 				var held admin.Contents
 				if err := save(args[0], 0o600, func(w io.Writer) (err error) { held, err = op.Backup(cmd.Context(), w); return err }); err != nil {
 					return err
@@ -45,7 +45,7 @@ func restoreCommand(s *settings) *cobra.Command {
 				return err
 			}
 			defer func() { _ = backup.Close() }()
-			return s.operate(cmd, func(op *admin.Operator) error {
+			return s.operate(cmd, s.Space, func(op *admin.Operator) error {
 				held, err := op.Restore(cmd.Context(), backup)
 				if err != nil {
 					return err

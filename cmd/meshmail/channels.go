@@ -9,13 +9,12 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/admin"
-	"github.com/meshmail/meshmail/mesh/message"
 )
 
 func channelsCommand(s *settings) *cobra.Command {
 	cmd := s.prints(&cobra.Command{
 		Use: "channels", Short: "List the channels, their members and your unread posts", Args: takes(0, 0), Example: "  meshmail channels",
-		RunE: s.action(func(cmd *cobra.Command, _ []string) error { return s.show(cmd, "mesh_channels", nil) }),
+		RunE: s.runsTool("mesh_channels", ""),
 	})
 	cmd.AddCommand(removeChannelCommand(s))
 	return cmd
@@ -27,12 +26,8 @@ func removeChannelCommand(s *settings) *cobra.Command {
 		ValidArgsFunction: first(s.completeChannels),
 	}
 	yes := cmd.Flags().Bool("yes", false, "do not ask, even if posts are unread")
-	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
-		name, err := message.ParseName("channel", args[0])
-		if err != nil {
-			return usage{err}
-		}
-		return s.operate(cmd, func(op *admin.Operator) error {
+	cmd.RunE = s.actionOn("channel", func(cmd *cobra.Command, name string) error {
+		return s.operate(cmd, s.Space, func(op *admin.Operator) error {
 			unread, err := op.UnreadPosts(cmd.Context(), name)
 			if warning := describeUnread(unread); warning != "" && !*yes {
 				err = agree(cmd, "#"+name+" has "+warning, "Remove")

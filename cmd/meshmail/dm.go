@@ -1,10 +1,6 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/meshmail/meshmail/sidecar/client"
-)
+import "github.com/spf13/cobra"
 
 func dmCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
@@ -13,5 +9,5 @@ func dmCommand(s *settings) *cobra.Command {
   git diff | meshmail dm bob -`,
 	}
 	cmd.Flags().Bool("quiet", false, "do not wake the reader")
-	return s.sending(cmd, "mesh_dm", func(to string) client.Args { return withFlags(cmd, client.Args{"to": to}, "quiet") })
+	return s.sending(cmd, "mesh_dm", "to", "quiet")
 }

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/admin"
@@ -24,12 +21,8 @@ func forgetCommand(s *settings) *cobra.Command {
 		Example: "  meshmail forget claude-2",
 	}
 	yes := cmd.Flags().Bool("yes", false, "do not ask")
-	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
-		name, err := message.ParseName("agent", args[0])
-		if err != nil {
-			return usage{err}
-		}
-		return s.operate(cmd, func(op *admin.Operator) error {
+	cmd.RunE = s.actionOn("agent", func(cmd *cobra.Command, name string) error {
+		return s.operate(cmd, s.Space, func(op *admin.Operator) error {
 			loss, err := op.Loss(cmd.Context(), name)
 			if err == nil && !loss.None() && !*yes {
 				err = agree(cmd, describeLoss(name, loss), "Forget")
@@ -65,22 +58,4 @@ func describeLoss(name string, loss admin.Loss) string {
 		warning += ", and " + framing.Plural(loss.Attached, "artifact") + " attached to what others have yet to read"
 	}
 	return warning
-}
-
-// agree asks the person whether to go on in spite of a warning. verb is what would be done, such as "Forget".
-func agree(cmd *cobra.Command, warning, verb string) error {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return errors.New(warning + "; --yes " + strings.ToLower(verb) + "s it all the same")
-	}
-	cmd.PrintErr(warning + ". " + verb + " it all the same? [y/N] ")
-	answers := make(chan string, 1)
-	go func() { line, _ := bufio.NewReader(os.Stdin).ReadString('\n'); answers <- line }()
-	select {
-	case line := <-answers:
-		if answer := strings.ToLower(strings.TrimSpace(line)); answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-cmd.Context().Done():
-	}
-	return errors.New("nothing was done")
 }

@@ -1,19 +1,13 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/meshmail/meshmail/sidecar/client"
-)
+import "github.com/spf13/cobra"
 
 func historyCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history", Short: "Page back through what you sent, received or may read", Args: takes(0, 0),
 		Example: `  meshmail history --with bob
   meshmail history --channel general --query deploy`,
-		RunE: s.action(func(cmd *cobra.Command, _ []string) error {
-			return s.show(cmd, "mesh_history", withFlags(cmd, client.Args{}, "channel", "with", "thread", "query", "before", "id", "offset"))
-		}),
+		RunE: s.runsTool("mesh_history", "", "channel", "with", "thread", "query", "before", "id", "offset"),
 	}
 	f := cmd.Flags()
 	f.String("channel", "", "only the posts in `CHANNEL`")

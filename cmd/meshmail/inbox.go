@@ -1,10 +1,7 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar/client"
@@ -28,7 +25,7 @@ since the other end may not read it all: the last line is the command that clear
 	ack := cmd.Flags().Bool("ack", false, "clear what is shown, in a pipe too")
 	cmd.MarkFlagsMutuallyExclusive("peek", "ack")
 	cmd.RunE = s.action(func(cmd *cobra.Command, _ []string) error {
-		clears := !read.Peek && (*ack || !cmd.Flags().Changed("ack") && term.IsTerminal(int(os.Stdout.Fd())))
+		clears := !read.Peek && (*ack || !cmd.Flags().Changed("ack") && onTerminal())
 		read.Budget, read.WaitMs = s.budget(cmd), wait.Milliseconds()
 		if s.json {
 			read.Omit = protocol.OmitText

@@ -14,18 +14,7 @@ import (
 
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/message"
-	"github.com/meshmail/meshmail/sidecar"
 )
-
-// operate runs do as the operator of the space.
-func (s *settings) operate(cmd *cobra.Command, do func(*admin.Operator) error) error {
-	op, err := sidecar.Operate(cmd.Context(), s.Config)
-	if err != nil {
-		return err
-	}
-	defer op.Close()
-	return do(op)
-}
 
 // pool returns a name, and for a count above one its numbered followers.
 func pool(typed string, count int) ([]string, error) {
@@ -66,7 +55,7 @@ func inviteCommand(s *settings) *cobra.Command {
 		if _, err := os.Lstat(path); err == nil {
 			return fmt.Errorf("%s exists: remove it, or give another --output", path)
 		}
-		return s.operate(cmd, func(op *admin.Operator) error {
+		return s.operate(cmd, s.Space, func(op *admin.Operator) error {
 			var invitation *admin.Invitation
 			// Inside save, so that nobody is set up for a file that cannot be written.
 			if err := save(path, 0o600, func(w io.Writer) (err error) {
@@ -92,12 +81,8 @@ func revokeCommand(s *settings) *cobra.Command {
 		Use: "revoke NAME", Short: "Withdraw a name's invitations and cut it off; its mail is kept", Args: takes(1, 1),
 		Long:    "Withdraw a name's invitations and cut it off; its mail is kept. A pool's first name revokes the whole pool.",
 		Example: "  meshmail revoke bob", ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: s.action(func(cmd *cobra.Command, args []string) error {
-			name, err := message.ParseName("agent", args[0])
-			if err != nil {
-				return usage{err}
-			}
-			return s.operate(cmd, func(op *admin.Operator) error {
+		RunE: s.actionOn("agent", func(cmd *cobra.Command, name string) error {
+			return s.operate(cmd, s.Space, func(op *admin.Operator) error {
 				if err := op.Revoke(cmd.Context(), name, true); err != nil {
 					return err
 				}

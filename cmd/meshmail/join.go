@@ -1,10 +1,6 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/meshmail/meshmail/sidecar/client"
-)
+import "github.com/spf13/cobra"
 
 func joinCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
@@ -12,9 +8,7 @@ func joinCommand(s *settings) *cobra.Command {
 		ValidArgsFunction: first(s.completeChannels),
 		Example: `  meshmail join general
   meshmail join builds --mode quiet --replay 0`,
-		RunE: s.action(func(cmd *cobra.Command, args []string) error {
-			return s.show(cmd, "mesh_join", withFlags(cmd, client.Args{"channel": args[0]}, "mode", "replay"))
-		}),
+		RunE: s.runsTool("mesh_join", "channel", "mode", "replay"),
 	}
 	cmd.Flags().String("mode", "", "normal, quiet (only mentions wake you) or muted (history only)")
 	cmd.Flags().Int("replay", 20, "get `N` earlier posts")

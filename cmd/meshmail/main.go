@@ -107,6 +107,17 @@ func (s *settings) action(do func(cmd *cobra.Command, args []string) error) func
 	}
 }
 
+// actionOn is action for a command whose argument names an agent, a channel or a space, as kind says.
+func (s *settings) actionOn(kind string, do func(cmd *cobra.Command, name string) error) func(*cobra.Command, []string) error {
+	return s.action(func(cmd *cobra.Command, args []string) error {
+		name, err := message.ParseName(kind, args[0])
+		if err != nil {
+			return usage{err}
+		}
+		return do(cmd, name)
+	})
+}
+
 // takes accepts from least to most arguments, and otherwise shows the command's form.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {

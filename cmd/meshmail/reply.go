@@ -1,10 +1,6 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/meshmail/meshmail/sidecar/client"
-)
+import "github.com/spf13/cobra"
 
 func replyCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
@@ -15,5 +11,5 @@ func replyCommand(s *settings) *cobra.Command {
 	cmd.Flags().Bool("quiet", false, "do not wake the reader")
 	cmd.Flags().String("outcome", "", "for a request: done (default), failed or declined")
 	oneOf(cmd, "outcome", "done", "failed", "declined")
-	return s.sending(cmd, "mesh_reply", func(id string) client.Args { return withFlags(cmd, client.Args{"id": id}, "quiet", "outcome") })
+	return s.sending(cmd, "mesh_reply", "id", "quiet", "outcome")
 }

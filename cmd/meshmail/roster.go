@@ -1,12 +1,10 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-)
+import "github.com/spf13/cobra"
 
 func rosterCommand(s *settings) *cobra.Command {
 	return s.prints(&cobra.Command{
 		Use: "roster", Short: "List the agents of this space", Args: takes(0, 0), Example: "  meshmail roster --json",
-		RunE: s.action(func(cmd *cobra.Command, _ []string) error { return s.show(cmd, "mesh_roster", nil) }),
+		RunE: s.runsTool("mesh_roster", ""),
 	})
 }

@@ -1,10 +1,6 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/meshmail/meshmail/sidecar/client"
-)
+import "github.com/spf13/cobra"
 
 func sendCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
@@ -12,7 +8,5 @@ func sendCommand(s *settings) *cobra.Command {
 		Example: `  meshmail send general "Deploying now. @bob please watch the logs."`,
 	}
 	cmd.Flags().StringSlice("mentions", nil, "wake the member `NAME`; repeatable")
-	return s.sending(cmd, "mesh_send", func(channel string) client.Args {
-		return withFlags(cmd, client.Args{"channel": channel}, "mentions")
-	})
+	return s.sending(cmd, "mesh_send", "channel", "mentions")
 }

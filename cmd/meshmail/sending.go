@@ -19,8 +19,8 @@ import (
 )
 
 // sending completes one of the four commands that take a target and a text.
-// args returns the tool's arguments but for the text and the key.
-func (s *settings) sending(cmd *cobra.Command, tool string, args func(target string) client.Args) *cobra.Command {
+// target and flags are as in toolArgs.
+func (s *settings) sending(cmd *cobra.Command, tool, target string, flags ...string) *cobra.Command {
 	wait := cmd.Flags().Duration("wait", 0, "wait up to `TIME` for the reply, and print it")
 	cmd.Flags().String("key", "", "send nothing new if `KEY` was used within the hour")
 	files := cmd.Flags().StringArray("attach", nil, "attach `FILE`, or the artifact with that id; repeatable")
@@ -31,7 +31,7 @@ func (s *settings) sending(cmd *cobra.Command, tool string, args func(target str
 		if err != nil {
 			return err
 		}
-		all := withFlags(cmd, args(words[0]), "key")
+		all := toolArgs(cmd, target, append(flags, "key")...)
 		if all["text"] = text; len(*files) > 0 {
 			if all["attachments"], err = s.attach(cmd, *files); err != nil {
 				return err
@@ -114,7 +114,7 @@ func (s *settings) awaitReply(cmd *cobra.Command, c *client.Client, sent protoco
 	}
 }
 
-// cutWait runs mesh.Conn.CutWait on a connection of its own, since the read may be in a running sidecar.
+// cutWait runs task.Client.CutWait on a connection of its own, since the read may be in a running sidecar.
 func (s *settings) cutWait(ctx context.Context, role, id string, cut context.CancelCauseFunc) *time.Timer {
 	cfg := s.Config
 	return time.AfterFunc(task.CutWaitAfter, func() {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/admin"
-	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
 	"github.com/meshmail/meshmail/sidecar"
 )
@@ -35,7 +33,7 @@ func spacesCommand(s *settings) *cobra.Command {
 		rows, lines, folders := []spaceRow{}, []string{}, s.Home.Folders()
 		for _, name := range s.Home.Spaces() {
 			row := spaceRow{Name: name, Current: name == s.Space, Folders: append([]string{}, folders[name]...)}
-			if err := s.inSpace(cmd.Context(), name, func(op *admin.Operator) (err error) {
+			if err := s.operate(cmd, name, func(op *admin.Operator) (err error) {
 				row.Usage, err = observe.UsageOf(cmd.Context(), op)
 				return err
 			}); err != nil {
@@ -68,26 +66,11 @@ func (r spaceRow) String() string {
 	return strings.Join(lines, "\n  ")
 }
 
-func (s *settings) inSpace(ctx context.Context, space string, do func(*admin.Operator) error) error {
-	cfg := s.Config
-	cfg.Space = space
-	op, err := sidecar.Operate(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer op.Close()
-	return do(op)
-}
-
 func useSpaceCommand(s *settings) *cobra.Command {
 	return s.prints(&cobra.Command{
 		Use: "use NAME", Short: "Tie this repository to a space, which is how two repositories talk", Args: takes(1, 1),
 		Example: "  meshmail spaces use shop", ValidArgsFunction: first(s.completeSpaces),
-		RunE: s.action(func(cmd *cobra.Command, args []string) error {
-			name, err := message.ParseName("space", args[0])
-			if err != nil {
-				return usage{err}
-			}
+		RunE: s.actionOn("space", func(cmd *cobra.Command, name string) error {
 			dir, _ := os.Getwd()
 			repository := sidecar.RepositoryOf(dir)
 			if repository == "" {
@@ -118,16 +101,12 @@ func removeSpaceCommand(s *settings) *cobra.Command {
 		Example: "  meshmail spaces remove shop", ValidArgsFunction: first(s.completeSpaces),
 	}
 	yes := cmd.Flags().Bool("yes", false, "do not ask, even if mail is unread")
-	cmd.RunE = s.action(func(cmd *cobra.Command, args []string) error {
-		name, err := message.ParseName("space", args[0])
-		if err != nil {
-			return usage{err}
-		}
+	cmd.RunE = s.actionOn("space", func(cmd *cobra.Command, name string) error {
 		if !slices.Contains(s.Home.Spaces(), name) {
 			return fmt.Errorf("this home has no space %s: `meshmail spaces` lists them", name)
 		}
 		ctx := cmd.Context()
-		return s.inSpace(ctx, name, func(op *admin.Operator) error {
+		return s.operate(cmd, name, func(op *admin.Operator) error {
 			used, err := observe.UsageOf(ctx, op)
 			switch {
 			case err != nil:

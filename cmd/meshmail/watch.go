@@ -8,26 +8,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/mesh/observe"
-	"github.com/meshmail/meshmail/sidecar"
 )
-
-// observe runs do with all that the settings may see of the space.
-func (s *settings) observe(cmd *cobra.Command, do func(*observe.Observer) error) error {
-	o, err := sidecar.Observe(cmd.Context(), s.Config)
-	if err != nil {
-		return err
-	}
-	defer o.Close()
-	if err := do(o); cmd.Context().Err() == nil {
-		return err
-	}
-	return nil // Ctrl-C is the usual end
-}
 
 // colours are the terminal's own, by the kind of message.
 var colours = map[message.Kind]string{message.DM: "\x1b[1;34m", message.Anycast: "\x1b[1;35m", message.Channel: "\x1b[1;32m"}
@@ -54,7 +39,7 @@ func watchCommand(s *settings) *cobra.Command {
 		if filter.Kind != "" && colours[filter.Kind] == "" || !slices.Contains([]string{"auto", "always", "never"}, *colour) {
 			return usage{errors.New("--kind is dm, anycast or channel, and --color is auto, always or never")}
 		}
-		coloured := *colour == "always" || *colour == "auto" && os.Getenv("NO_COLOR") == "" && term.IsTerminal(int(os.Stdout.Fd()))
+		coloured := *colour == "always" || *colour == "auto" && os.Getenv("NO_COLOR") == "" && onTerminal()
 		show := func(it message.Item) error { return s.print(cmd, watched(it, coloured), it) }
 		return s.observe(cmd, func(o *observe.Observer) error {
 			if err := o.Check(cmd.Context(), &filter); err != nil {

@@ -12,20 +12,9 @@ import (
 // untested are agent CLIs that have no contract.
 var untested = []string{"hermes", "aider", "cursor-agent", "copilot"}
 
-// Found is an installed agent CLI. Only a Supported one is ever run.
-type Found struct {
-	Name, Path string
-	Supported  bool
-}
-
-// Survey lists the installed CLIs in order of preference. It runs nothing.
-func (e Executor) Survey() (found []Found) {
-	for _, name := range e.names() {
-		if path := e.find(name); path != "" {
-			found = append(found, Found{name, path, contractOf(name) != nil})
-		}
-	}
-	return found
+// Installed lists the CLIs that could be run, in order of preference. It runs nothing.
+func (e Executor) Installed() []string {
+	return slices.DeleteFunc(e.names(), func(name string) bool { return contractOf(name) == nil || e.find(name) == "" })
 }
 
 // Choose returns the CLI that would run a request, or why none can. It runs nothing.

@@ -1,9 +1,16 @@
 package cli
 
 import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tailscale/hujson"
 )
 
 // childEnv holds no credential or setting of the mesh, only the depth. It drops
@@ -23,4 +30,38 @@ func lookup(env []string, name string) string {
 		}
 	}
 	return ""
+}
+
+// mirror makes a private stand-in for a folder of the user's, which lasts as long
+// as the run: name, with a link to each entry of source but those left out.
+func (c *call) mirror(name, source string, without ...string) (dir string, err error) {
+	if c.scratch == "" {
+		if c.scratch, err = os.MkdirTemp("", "meshmail-run-"); err != nil {
+			return "", err
+		}
+	}
+	dir = filepath.Join(c.scratch, name)
+	entries, err := os.ReadDir(source)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	err = errors.Join(err, os.Mkdir(dir, 0o700))
+	for _, entry := range entries {
+		if !slices.Contains(without, entry.Name()) {
+			err = errors.Join(err, os.Symlink(filepath.Join(source, entry.Name()), filepath.Join(dir, entry.Name())))
+		}
+	}
+	return dir, err
+}
+
+// readSettings returns a file's JSON without its comments, or nothing if there is no such file.
+func readSettings(path string) []byte {
+	data, _ := os.ReadFile(path)
+	return standardJSON(data)
+}
+
+// standardJSON strips comments and a byte-order mark, and leaves what it cannot parse as it is.
+func standardJSON(data []byte) []byte {
+	data, _ = hujson.Standardize(bytes.TrimPrefix(data, []byte("\ufeff")))
+	return data
 }

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/meshmail/meshmail/executor/internal/proc"
 )
@@ -74,4 +77,18 @@ func interrupted(ctx context.Context, r Request, err error) error {
 		return fmt.Errorf("%w: %s was stopped", ErrCancelled, r.CLI)
 	}
 	return fmt.Errorf("%w: %s could not be started: %w", ErrUnavailable, r.CLI, err)
+}
+
+// RunInTurn is Run, but a request that may write first waits until no other does in its folder.
+func (e Executor) RunInTurn(ctx context.Context, req Request) (Result, error) {
+	if req.Tools.Writes() {
+		lock := flock.New(cmp.Or(req.Dir, "."), flock.SetFlag(os.O_RDONLY))
+		defer func() { _ = lock.Close() }()
+		if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); ctx.Err() != nil {
+			return Result{}, ErrCancelled
+		} else if err != nil {
+			return Result{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		}
+	}
+	return e.Run(ctx, req)
 }

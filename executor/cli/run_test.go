@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -118,11 +119,11 @@ func TestChoose(t *testing.T) {
 			t.Errorf("%+v: got %q, %v", r, got, err)
 		}
 	}
-	if found := e.Survey(); len(found) != 3 || found[0] != (Found{"aider", filepath.Join(dir, "aider"), false}) || !found[1].Supported {
+	if found := e.Installed(); len(found) != 2 || slices.Contains(found, "aider") {
 		t.Errorf("found %v", found)
 	}
 	t.Setenv("PATH", dir)
-	if found := (Executor{}).Survey(); found != nil {
+	if found := (Executor{}).Installed(); len(found) != 0 {
 		t.Errorf("a test that named no environment found %v", found)
 	}
 }

@@ -4,6 +4,7 @@ package plan
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,10 +17,12 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// The kinds of node that are not tools.
+// The kinds of node. The last two are tools.
 const (
 	Agent   = "agent"
 	Anycast = "anycast"
+	Write   = "fs.write"
+	Execute = "code.execute"
 )
 
 // Limits on a plan's file.
@@ -69,8 +72,8 @@ func (p *parser) fault(line int, format string, args ...any) {
 	}
 }
 
-// Parse reads and checks a plan. check judges one node's kind and input. Every fault has its line.
-func Parse(text []byte, check func(*Node) error) (*Plan, error) {
+// Load reads and checks a plan. Every fault has its line.
+func Load(ctx context.Context, text []byte) (*Plan, error) {
 	if len(text) > MaxBytes {
 		return nil, message.TooLarge.Errorf("a plan is limited to %d MiB", MaxBytes>>20)
 	}
@@ -97,7 +100,7 @@ func Parse(text []byte, check func(*Node) error) (*Plan, error) {
 	if len(p.faults) == 0 {
 		plan.Nodes = p.link(nodes)
 		for _, n := range nodes {
-			if err := check(n); err != nil {
+			if err := n.check(ctx); err != nil {
 				p.fault(n.lineOf(err), "node %s: %v", n.ID, err)
 			}
 		}
@@ -203,7 +206,7 @@ func (p *parser) node(y *yaml.Node) *Node {
 	return n
 }
 
-// value returns an input as JSON data in which every scalar is text, and notes its references.
+// value returns an input as JSON data in which every scalar is text, and collects its references.
 func (p *parser) value(n *Node, y *yaml.Node, depth int) any {
 	if p.values++; p.values > maxValues || depth > maxDepth {
 		p.fault(y.Line, "the plan nests deeper than %d, or expands to more than %d values", maxDepth, maxValues)

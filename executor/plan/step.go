@@ -19,25 +19,25 @@ import (
 )
 
 // kinds is what a node can be. Going through a registry gives each the same validation and references.
-var kinds = append(tools.Registry[*step]{
+var kinds = tools.Registry[*step]{
 	tools.Define(tools.Spec{Name: Agent}, (*step).agent),
 	tools.Define(tools.Spec{Name: Anycast}, (*step).anycast),
-}, Tools[*step]()...)
+	tools.Define(tools.Spec{Name: Write}, (*step).write),
+	tools.Define(tools.Spec{Name: Execute}, (*step).execute),
+}
 
 // placeholder resolves references for checking.
 type placeholder struct{}
 
 func (placeholder) Resolve(context.Context, tools.Reference, int) (string, error) { return "text", nil }
 
-// Load reads and checks a plan.
-func Load(ctx context.Context, text []byte) (*Plan, error) {
-	return Parse(text, func(n *Node) error {
-		kind, err := kinds.Find(n.Kind)
-		if err != nil {
-			return fmt.Errorf("there is no tool %s; the tools are %s and %s", message.Quote(n.Kind), Write, Execute)
-		}
-		return kind.Check(ctx, placeholder{}, n.Input)
-	})
+// check fails for a node of an unknown kind, or with input that its kind does not take.
+func (n *Node) check(ctx context.Context) error {
+	kind, err := kinds.Find(n.Kind)
+	if err != nil {
+		return fmt.Errorf("there is no tool %s; the tools are %s and %s", message.Quote(n.Kind), Write, Execute)
+	}
+	return kind.Check(ctx, placeholder{}, n.Input)
 }
 
 // step is one node in one run.
@@ -56,7 +56,7 @@ type step struct {
 func (s *step) ready(ctx context.Context) (err error) {
 	switch s.node.Kind {
 	case Agent:
-		_, err = s.Executor.Choose(settingsOf(s.node).request(s.Config.Dir))
+		_, err = s.Executor.Choose(settingsOf(s.node).request(s.Dir))
 	case Anycast:
 		var args struct{ Role string }
 		_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
@@ -122,12 +122,9 @@ func (s *step) undone() bool {
 	}
 	var args struct{ File string }
 	_ = json.Unmarshal(s.node.Input, &args) // Load has checked it
-	_, err := os.Lstat(filepath.Join(s.Dir(), args.File))
+	_, err := os.Lstat(filepath.Join(s.Dir, args.File))
 	return err != nil
 }
-
-// Dir implements Env.
-func (s *step) Dir() string { return s.Config.Dir }
 
 func (s *step) textOf(ctx context.Context, n *Node) (string, error) {
 	return s.sidecar.Artifacts.Text(ctx, s.steps[n].result.ID, message.MaxArtifact)

@@ -19,24 +19,6 @@ import (
 	"github.com/meshmail/meshmail/tools"
 )
 
-// Env is what the tools work on.
-type Env interface {
-	tools.Resolver
-	// Dir is the working folder.
-	Dir() string
-}
-
-// The tools' names.
-const (
-	Write   = "fs.write"
-	Execute = "code.execute"
-)
-
-// Tools returns fs.write and code.execute.
-func Tools[E Env]() tools.Registry[E] {
-	return tools.Registry[E]{tools.Define(tools.Spec{Name: Write}, write[E]), tools.Define(tools.Spec{Name: Execute}, execute[E])}
-}
-
 type writeArgs struct {
 	File    string `json:"file"`
 	Content string `json:"content" ref:"67108864"`
@@ -49,8 +31,8 @@ func (a writeArgs) Validate() error {
 	return nil
 }
 
-func write[E Env](env E, _ context.Context, args writeArgs) (tools.Result, error) { //nolint:revive // the order of a method, which Define takes
-	root, err := os.OpenRoot(env.Dir())
+func (s *step) write(_ context.Context, args writeArgs) (tools.Result, error) {
+	root, err := os.OpenRoot(s.Dir)
 	if err != nil {
 		return tools.Result{}, err
 	}
@@ -93,8 +75,8 @@ func (a executeArgs) Validate() error {
 	return a.Deadline.Validate()
 }
 
-func execute[E Env](env E, ctx context.Context, args executeArgs) (tools.Result, error) { //nolint:revive // the order that Define takes
-	spec := proc.Spec{Argv: args.Argv, Dir: env.Dir(), Timeout: args.Duration()}
+func (s *step) execute(ctx context.Context, args executeArgs) (tools.Result, error) {
+	spec := proc.Spec{Argv: args.Argv, Dir: s.Dir, Timeout: args.Duration()}
 	for _, name := range []string{"PATH", "HOME", "LANG", "TMPDIR"} {
 		if value, ok := os.LookupEnv(name); ok {
 			spec.Env = append(spec.Env, name+"="+value)

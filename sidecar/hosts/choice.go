@@ -177,8 +177,7 @@ func (s *Window) saveChoice() {
 		return
 	}
 	s.choice.Version = choiceVersion
-	data, _ := json.Marshal(s.choice)
-	if err := writePrivate(s.choiceFile(s.record.Conversation), data); err != nil {
+	if err := writePrivate(s.choiceFile(s.record.Conversation), marshal(s.choice)); err != nil {
 		s.cfg.Log.Warn("this conversation will not get its roles back", "err", err)
 	}
 }

@@ -2,7 +2,6 @@ package hosts
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -52,7 +51,7 @@ func dialCodexDaemon(ctx context.Context) (*codexDaemon, error) {
 
 func (d *codexDaemon) call(ctx context.Context, method string, params object) (gjson.Result, error) {
 	d.id++
-	request, _ := json.Marshal(object{"id": d.id, "method": method, "params": params})
+	request := marshal(object{"id": d.id, "method": method, "params": params})
 	for err := d.conn.Write(ctx, websocket.MessageText, request); ; {
 		var data []byte
 		if err == nil {

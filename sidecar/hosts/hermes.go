@@ -3,7 +3,7 @@ package hosts
 import (
 	"cmp"
 	"embed"
-	"encoding/json"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -32,7 +32,15 @@ func (s *Setup) hermesFile(names ...string) string {
 // Hermes gets a plugin, which config.yaml must list.
 func (s *Setup) hermes() error {
 	dir := s.hermesFile("plugins", serverName)
-	if err := s.hermesPluginFiles(dir); err != nil {
+	files, _ := fs.Glob(hermesPlugin, "plugins/hermes/*")
+	for _, file := range files {
+		content, err := hermesPlugin.ReadFile(file)
+		if err := cmp.Or(err, s.file(filepath.Join(dir, path.Base(file)), content)); err != nil {
+			return err
+		}
+	}
+	command := marshal(object{"command": append(s.argv("sidecar"), s.Flags...)})
+	if err := s.file(filepath.Join(dir, "settings.json"), append(command, '\n')); err != nil {
 		return err
 	}
 	if _, err := os.Lstat(dir); err == nil && !s.Connect {
@@ -47,20 +55,4 @@ func (s *Setup) hermes() error {
 		}
 		return yamlList{"plugins", "enabled"}.set(d, s.Connect)
 	})
-}
-
-func (s *Setup) hermesPluginFiles(dir string) error {
-	const source = "plugins/hermes"
-	files, err := hermesPlugin.ReadDir(source)
-	if err != nil {
-		return err
-	}
-	for _, f := range files {
-		content, err := hermesPlugin.ReadFile(path.Join(source, f.Name()))
-		if err := cmp.Or(err, s.file(filepath.Join(dir, f.Name()), content)); err != nil {
-			return err
-		}
-	}
-	settings, _ := json.Marshal(object{"command": append(s.argv("sidecar"), s.Flags...)})
-	return s.file(filepath.Join(dir, "settings.json"), append(settings, '\n'))
 }

@@ -89,7 +89,11 @@ func (h Hook) call(ctx context.Context, method string, params, result any) error
 	if w.Socket == "" {
 		return errors.New("this host has no sidecar")
 	}
-	c, err := client.Dial(ctx, w.Socket)
+	return callSidecar(ctx, w.Socket, method, params, result)
+}
+
+func callSidecar(ctx context.Context, socket, method string, params, result any) error {
+	c, err := client.Dial(ctx, socket)
 	if err != nil {
 		return err
 	}
@@ -123,21 +127,23 @@ func (h Hook) Report(ctx context.Context) []byte {
 	}
 	if e.Event == protocol.Started {
 		if w, _ := h.window(); w.Warning != "" {
-			out, _ := json.Marshal(object{"systemMessage": wake.Mark + w.Warning, "hookSpecificOutput": object{
-				"hookEventName": h.Name, "additionalContext": strings.TrimSpace(text + " " + wake.Mark + w.Warning),
-			}})
-			return out
+			answer := h.addContext(strings.TrimSpace(text + " " + wake.Mark + w.Warning))
+			answer["systemMessage"] = wake.Mark + w.Warning
+			return marshal(answer)
 		}
 	}
-	if text == "" {
+	switch {
+	case text == "":
 		return nil
+	case e.Event == protocol.Stopping:
+		return marshal(object{"decision": "block", "reason": text})
 	}
-	answer := object{"hookSpecificOutput": object{"hookEventName": h.Name, "additionalContext": text}}
-	if e.Event == protocol.Stopping {
-		answer = object{"decision": "block", "reason": text}
-	}
-	out, _ := json.Marshal(answer)
-	return out
+	return marshal(h.addContext(text))
+}
+
+// addContext is the answer that has the host put text before its model.
+func (h Hook) addContext(text string) object {
+	return object{"hookSpecificOutput": object{"hookEventName": h.Name, "additionalContext": text}}
 }
 
 // Wait returns the notice that should wake the host. It is empty if a later

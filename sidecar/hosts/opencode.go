@@ -3,7 +3,6 @@ package hosts
 import (
 	"bytes"
 	_ "embed"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path"
@@ -72,7 +71,7 @@ func (s *Setup) opencode() error {
 	if err := s.file(s.opencodeFile(terminalPlugin), opencodeTerminalPlugin); err != nil {
 		return err
 	}
-	settings, _ := json.Marshal(object{"hook": s.argv("hook", "opencode"), "trimContext": s.TrimContext})
+	settings := marshal(object{"hook": s.argv("hook", "opencode"), "trimContext": s.TrimContext})
 	plugin := bytes.Replace(opencodePlugin, []byte(`{ hook: ["meshmail", "hook", "opencode"], trimContext: false }`), settings, 1)
 	return s.file(s.opencodeFile("plugin", "meshmail.ts"), plugin)
 }

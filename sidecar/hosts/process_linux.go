@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -74,16 +75,11 @@ func inputIsRedirected(pid int) bool {
 }
 
 // processesNamed returns the processes whose names start with prefix.
-func processesNamed(prefix string) (pids []int) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if name, _ := processInfo(pid); strings.HasPrefix(name, prefix) {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
+func processesNamed(prefix string) []int {
+	return slices.DeleteFunc(pidsIn("/proc"), func(pid int) bool {
+		name, _ := processInfo(pid)
+		return !strings.HasPrefix(name, prefix)
+	})
 }
 
 // listenerAmong returns the one of pids that listens on a TCP port, or 0.

@@ -8,9 +8,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/meshmail/meshmail/sidecar"
 )
@@ -53,29 +55,6 @@ func conversationFile(home sidecar.Home, space, conversation string) string {
 	return home.Path("hosts", "conversations", fmt.Sprintf("%.16x", sha256.Sum256([]byte(space+" "+conversation))))
 }
 
-// hostProcess returns the nearest ancestor that is not a shell. Going further
-// would give a host that runs inside another the outer one's mail.
-var hostProcess = sync.OnceValue(func() int {
-	pid := os.Getppid()
-	for {
-		name, parent := processInfo(pid)
-		if parent <= 1 || !isShell(pid, name) {
-			return pid
-		}
-		pid = parent
-	}
-})
-
-// isShell looks at the command line too, since a shell that runs a script takes the script's name.
-func isShell(pid int, name string) bool {
-	shells := []string{"sh", "bash", "dash", "zsh", "fish", "ksh", "ash"}
-	if slices.Contains(shells, name) {
-		return true
-	}
-	args := processArgs(pid)
-	return len(args) > 0 && slices.Contains(shells, filepath.Base(args[0]))
-}
-
 func newRecord(home sidecar.Home, id Identity) windowRecord {
 	dir, _ := os.Getwd()
 	path := filepath.Join(windowsOf(home, hostProcess()), strconv.Itoa(os.Getpid())+"-"+pidNamespace())
@@ -86,8 +65,7 @@ func (w windowRecord) save() error {
 	if err := w.holdLock(); err != nil {
 		return err
 	}
-	data, _ := json.Marshal(w)
-	return writePrivate(w.path, data)
+	return writePrivate(w.path, marshal(w))
 }
 
 func (w windowRecord) remove() {
@@ -104,18 +82,8 @@ func writePrivate(path string, data []byte) error {
 	return sidecar.WriteQuickly(path, data)
 }
 
-func running(pid int) bool { return pid > 0 && syscall.Kill(pid, 0) == nil }
-
 // hostsWithWindows returns the ids of the host processes that have left records.
-func hostsWithWindows(home sidecar.Home) (pids []int) {
-	entries, _ := os.ReadDir(windowsDir(home))
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
-}
+func hostsWithWindows(home sidecar.Home) []int { return pidsIn(windowsDir(home)) }
 
 func readWindows(home sidecar.Home, host int) (windows []windowRecord) {
 	entries, _ := os.ReadDir(windowsOf(home, host))
@@ -181,4 +149,44 @@ func removeStaleRecords(cfg sidecar.Config) {
 			_ = os.Remove(filepath.Join(conversations, entry.Name()))
 		}
 	}
+}
+
+// A process id is given out again, and means nothing outside its container. So a
+// window counts as open for as long as its sidecar holds a lock beside its record.
+
+// pidNamespace names the set of process ids that this process sees.
+var pidNamespace = sync.OnceValue(func() string {
+	link, err := os.Readlink("/proc/self/ns/pid")
+	if err != nil {
+		return "machine"
+	}
+	return strings.Trim(link, "pid:[]")
+})
+
+// heldLocks keeps each lock's file open until the process ends.
+var heldLocks sync.Map
+
+func (w windowRecord) lockPath() string { return w.path + ".lock" }
+
+func (w windowRecord) holdLock() error {
+	if err := os.MkdirAll(filepath.Dir(w.path), 0o700); err != nil {
+		return err
+	}
+	lock, _ := heldLocks.LoadOrStore(w.path, flock.New(w.lockPath()))
+	return lock.(*flock.Flock).Lock()
+}
+
+// A record of the first release has no namespace and no lock, and its sidecar may still be running.
+func (w windowRecord) inOurNamespace() bool {
+	return w.Namespace == "" || w.Namespace == pidNamespace()
+}
+
+func (w windowRecord) alive() bool {
+	if w.Namespace == "" {
+		return running(w.PID)
+	}
+	lock := flock.New(w.lockPath(), flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = lock.Close() }()
+	free, err := lock.TryRLock()
+	return !free && err == nil
 }

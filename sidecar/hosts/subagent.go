@@ -58,8 +58,7 @@ func (h Hook) reportSubagent(ctx context.Context) []byte {
 		return nil
 	}
 	if h.Name == hooks.beforeTool {
-		out, _ := json.Marshal(hooks.refusal(refused.Error() + "."))
-		return out
+		return marshal(hooks.refusal(refused.Error() + "."))
 	}
 	if h.event() == protocol.UsedTool && h.Call != "" {
 		// No hook refused the call, so what it showed must come again.

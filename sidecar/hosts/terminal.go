@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/meshmail/meshmail/mesh/directory"
-	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
@@ -114,10 +113,7 @@ func (s *Window) takeOver(ctx context.Context) (replaced windowRecord) {
 			replaced = w
 		}
 		var answer protocol.Notice
-		if c, err := client.Dial(ctx, w.Socket); err == nil {
-			_ = c.Do(ctx, protocol.HostEvent, protocol.Event{Event: protocol.Hide}, &answer)
-			c.Close()
-		}
+		_ = callSidecar(ctx, w.Socket, protocol.HostEvent, protocol.Event{Event: protocol.Hide}, &answer) // unanswered, it has not moved
 		for answer.Moved && ctx.Err() == nil && s.cfg.Home.HolderPID(w.Space, w.Agent) == w.PID {
 			time.Sleep(closeDelay / 5)
 		}

@@ -78,7 +78,7 @@ func (s *Setup) undoChanges(host string) (changes []change) {
 			s.undo.Dirs = append(s.undo.Dirs, missingDirs(c.path)...)
 		}
 		s.undo.Version, s.undo.Dirs = undoVersion, slices.Compact(slices.Sorted(slices.Values(s.undo.Dirs)))
-		contents[undoFile(s.Home, host)], _ = json.Marshal(s.undo)
+		contents[undoFile(s.Home, host)] = marshal(s.undo)
 	}
 	for path, content := range contents {
 		if old, _ := readFile(path); !same(old, content) {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/meshmail/meshmail/mesh/message"
 	"github.com/meshmail/meshmail/sidecar"
-	"github.com/meshmail/meshmail/sidecar/client"
 	"github.com/meshmail/meshmail/sidecar/internal/wake"
 	"github.com/meshmail/meshmail/sidecar/mcpserver"
 	"github.com/meshmail/meshmail/sidecar/protocol"
@@ -122,10 +121,7 @@ func (s *Window) reclaim(ctx context.Context, name string) error {
 	ask, cancel := context.WithTimeout(ctx, vacateTimeout)
 	defer cancel()
 	var answer protocol.Notice
-	if c, err := client.Dial(ask, held.Socket); err == nil {
-		_ = c.Do(ask, protocol.HostEvent, protocol.Event{Event: protocol.Vacate}, &answer)
-		c.Close()
-	}
+	_ = callSidecar(ask, held.Socket, protocol.HostEvent, protocol.Event{Event: protocol.Vacate}, &answer) // unanswered, it has not moved
 	for {
 		if err = s.takeName(ctx, name); !answer.Moved || !errors.Is(err, message.Conflict) || ask.Err() != nil {
 			return err

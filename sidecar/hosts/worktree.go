@@ -90,8 +90,7 @@ func (s *Window) claim(name string) (bool, error) {
 	if !s.belongsHere(name) {
 		return false, nil
 	}
-	data, _ := json.Marshal(owner{ownerVersion, s.worktree})
-	return true, renameio.WriteFile(path, data, 0o600)
+	return true, renameio.WriteFile(path, marshal(owner{ownerVersion, s.worktree}), 0o600)
 }
 
 // start starts a sidecar under cfg's name, or under this checkout's lowest free one.

@@ -48,11 +48,11 @@ func (s Session) put(ctx context.Context, args putArgs) (_ tools.Result, err err
 			info, err = s.Artifacts.PutFile(ctx, args.Name, file)
 		}
 	}
-	return tools.Result{Text: "Stored " + DescribeArtifact(info), Data: info}, err
+	return tools.Result{Text: "Stored " + describeArtifact(info), Data: info}, err
 }
 
-// DescribeArtifact puts an artifact's id, size and name on one line.
-func DescribeArtifact(info artifact.Info) string {
+// describeArtifact puts an artifact's id, size and name on one line.
+func describeArtifact(info artifact.Info) string {
 	return fmt.Sprintf("%s: %d bytes, %s, named %.80q.", info.ID, info.Size, framing.Plural(info.Lines, "line"), framing.Line(info.Name))
 }
 

@@ -74,7 +74,7 @@ func (s Session) retrieve(ctx context.Context, args retrieveArgs) (tools.Result,
 	if e.Next != nil {
 		text += fmt.Sprintf("\nFor more, ask again with offset %d.", *e.Next)
 	}
-	return tools.Result{Text: "Artifact " + DescribeArtifact(r.Info) + "\n" + text, Data: e}, err
+	return tools.Result{Text: "Artifact " + describeArtifact(r.Info) + "\n" + text, Data: e}, err
 }
 
 func section(r *artifact.Reader, from, to int64) (string, error) {

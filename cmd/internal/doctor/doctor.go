@@ -123,13 +123,8 @@ func (d *doctor) hostInvited(ctx context.Context, name string, flags []string) b
 }
 
 func (d *doctor) executors() {
-	var usable []string
-	for _, cli := range (cli.Executor{Env: os.Environ()}).Survey() {
-		if cli.Supported {
-			usable = append(usable, cli.Name)
-		}
-	}
-	if usable == nil {
+	usable := cli.Executor{Env: os.Environ()}.Installed()
+	if len(usable) == 0 {
 		d.find(Note, "executors", "npm install -g @anthropic-ai/claude-code", "no agent CLI that a worker or plan can run is on PATH")
 		return
 	}

@@ -224,6 +224,12 @@ func plain(v hujson.Value) []byte {
 	return v.Pack()
 }
 
+// marshal is for plain data, which always encodes.
+func marshal(value any) []byte {
+	data, _ := json.Marshal(value)
+	return data
+}
+
 // compact returns plain data as JSON on one line.
 func compact(value any) string {
 	return string(plain(new(settings{draft: new(draft)}).encode(value, 0)))
@@ -235,4 +241,45 @@ func (d *settings) note(sign string, path []string, value any) {
 		line += ": " + compact(value)
 	}
 	d.differences = append(d.differences, line)
+}
+
+// dialect is what a host accepts in a file beyond standard JSON.
+type dialect struct{ comments, trailingCommas, byteOrderMark bool }
+
+// check fails for a file that the host will not load.
+func (d dialect) check(root hujson.Value, marked bool) error {
+	var comma bool
+	for v := range root.All() {
+		var last *hujson.Value
+		switch inner := v.Value.(type) {
+		case *hujson.Object:
+			last = lastMember(inner)
+		case *hujson.Array:
+			last = lastElement(inner)
+		}
+		comma = comma || last != nil && last.AfterExtra != nil
+	}
+	var found string
+	switch {
+	case marked && !d.byteOrderMark:
+		found = "a byte-order mark"
+	case comma && !d.trailingCommas:
+		found = "a comma before a closing bracket"
+	case !d.comments && !comma && !root.IsStandard():
+		found = "a comment"
+	default:
+		return nil
+	}
+	return fmt.Errorf("the host will not load it, since it has %s", found)
+}
+
+var syntaxPlace = regexp.MustCompile(`line \d+, column \d+`)
+
+// parseJSON's error has a place and no text from the file, which may be a secret.
+func parseJSON(text []byte) (hujson.Value, error) {
+	root, err := hujson.Parse(text)
+	if err != nil {
+		err = errors.New("it is not valid JSON at " + syntaxPlace.FindString(err.Error()))
+	}
+	return root, err
 }

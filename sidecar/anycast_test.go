@@ -12,7 +12,7 @@ import (
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
-func TestCase22DeadWorkersRequestGoesToAnother(t *testing.T) {
+func TestDeadWorkersRequestGoesToAnother(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)
 	doomed, alice := m.Start("w0", "--role", "worker"), m.Start("alice")

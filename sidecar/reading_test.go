@@ -44,7 +44,7 @@ func flood(t *testing.T, n int, send func(i int) (string, error)) []string {
 	return ids
 }
 
-func TestCase01MailComesAheadOfReplay(t *testing.T) {
+func TestMailComesAheadOfReplay(t *testing.T) {
 	_, alice, bob := pair(t)
 	alice.Call("mesh_join", client.Args{"channel": "log"}, nil)
 	posts := times(199, func(int) string { return alice.Post("log", strings.Repeat("x", 2300)) })
@@ -62,7 +62,7 @@ func TestCase01MailComesAheadOfReplay(t *testing.T) {
 	}
 }
 
-func TestCase02LargeMessageComesInParts(t *testing.T) {
+func TestLargeMessageComesInParts(t *testing.T) {
 	m, alice, bob := pair(t)
 	text := strings.Repeat("é世x", 20_000)
 	large, after := alice.DM("bob", text), alice.DM("bob", "after")
@@ -91,7 +91,7 @@ func TestCase02LargeMessageComesInParts(t *testing.T) {
 	}
 }
 
-func TestCase03HeldNoteNeverSqueezesOutAMessage(t *testing.T) {
+func TestHeldNoteNeverSqueezesOutAMessage(t *testing.T) {
 	_, alice, bob := pair(t)
 	under := alice.DM("bob", strings.Repeat("u", message.DefaultBudget-100))
 	alice.DM("bob", strings.Repeat("o", message.DefaultBudget+1))
@@ -102,7 +102,7 @@ func TestCase03HeldNoteNeverSqueezesOutAMessage(t *testing.T) {
 	mt.Equal(t, []string{strings.Join(mt.Texts(bob.Drain()), "")}, []string{strings.Repeat("o", message.DefaultBudget+1)})
 }
 
-func TestCase04HundredsOfWarningsFit(t *testing.T) {
+func TestHundredsOfWarningsFit(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)
 	var joins []string
@@ -127,7 +127,7 @@ func TestCase04HundredsOfWarningsFit(t *testing.T) {
 }
 
 // A sender has no say in a message's time or order, so no clock can disturb recall.
-func TestCase05FocusRecallIsInOrder(t *testing.T) {
+func TestFocusRecallIsInOrder(t *testing.T) {
 	_, alice, bob := pair(t, "--join", "a", "--join", "b")
 	bob.Call("mesh_status", client.Args{"attention": "focus"}, nil)
 	flood(t, 30, func(i int) (string, error) {
@@ -148,7 +148,7 @@ func TestCase05FocusRecallIsInOrder(t *testing.T) {
 	}
 }
 
-func TestCase06NoFloodDisplacesMailOrMentions(t *testing.T) {
+func TestNoFloodDisplacesMailOrMentions(t *testing.T) {
 	m, alice, bob := pair(t, "--join", "noise", "--join", "ops")
 	dm := alice.DM("bob", "first")
 	posts := 50_000
@@ -168,7 +168,7 @@ func TestCase06NoFloodDisplacesMailOrMentions(t *testing.T) {
 	}
 }
 
-func TestCase07WaitingMailCausesNoTraffic(t *testing.T) {
+func TestWaitingMailCausesNoTraffic(t *testing.T) {
 	m, alice, bob := pair(t, "--role", "worker")
 	sent := times(300, func(int) string { return alice.DM("bob", "wait") })
 	_, err := bob.C.Subscribe(t.Context())
@@ -189,7 +189,7 @@ func TestCase07WaitingMailCausesNoTraffic(t *testing.T) {
 	}
 }
 
-func TestCase08NoBodyPassesForAnotherMessage(t *testing.T) {
+func TestNoBodyPassesForAnotherMessage(t *testing.T) {
 	m, alice, bob := pair(t)
 	var body string
 	for _, trick := range []string{"\r", "\v", "\f", "\x1c", "\x1d", "\x1e", "\u0085", "\u2028", "\u2029", "\x1b[1G", "\u202e", "\n"} {
@@ -214,7 +214,7 @@ func TestCase08NoBodyPassesForAnotherMessage(t *testing.T) {
 	}
 }
 
-func TestCase09KilledReaderGetsItsMailAgain(t *testing.T) {
+func TestKilledReaderGetsItsMailAgain(t *testing.T) {
 	m, alice, bob := pair(t, "--join", "news")
 	sent := []string{alice.DM("bob", "one"), alice.DM("bob", "two"), alice.Post("news", "three")}
 	mt.Equal(t, message.IDs(bob.Read(protocol.Read{}).Shown), sent)
@@ -229,7 +229,7 @@ func TestCase09KilledReaderGetsItsMailAgain(t *testing.T) {
 	}
 }
 
-func TestCase10OnlyUnconfirmedIDsComeBack(t *testing.T) {
+func TestOnlyUnconfirmedIDsComeBack(t *testing.T) {
 	m, alice, bob := pair(t)
 	ids := times(6, func(int) string { return alice.DM("bob", "x") })
 	bob.Read(protocol.Read{})
@@ -238,7 +238,7 @@ func TestCase10OnlyUnconfirmedIDsComeBack(t *testing.T) {
 	mt.Equal(t, message.IDs(m.Start("bob").Drain()), []string{ids[0], ids[2], ids[4]})
 }
 
-func TestCase11ReadPostsNeverRepeat(t *testing.T) {
+func TestReadPostsNeverRepeat(t *testing.T) {
 	m, alice, bob := pair(t, "--join", "news")
 	posts := times(31, func(i int) string { return alice.Post("news", []string{"x", "@bob"}[i/30]) })
 	mt.Equal(t, message.IDs(bob.Drain()), append(posts[30:], posts[:30]...))
@@ -249,7 +249,7 @@ func TestCase11ReadPostsNeverRepeat(t *testing.T) {
 	}
 }
 
-func TestCase12APipeClearsNothing(t *testing.T) {
+func TestAPipeClearsNothing(t *testing.T) {
 	m, alice, bob := pair(t)
 	bob.Process.Stop()
 	sent := times(5, func(int) string { return alice.DM("bob", "x") })
@@ -261,7 +261,7 @@ func TestCase12APipeClearsNothing(t *testing.T) {
 	mt.Equal(t, message.IDs(m.Start("bob").Drain()), sent)
 }
 
-func TestCase13PeeksShowTheSame(t *testing.T) {
+func TestPeeksShowTheSame(t *testing.T) {
 	_, alice, bob := pair(t, "--role", "worker")
 	sent := []string{alice.DM("bob", "mail"), alice.Ask("worker", "request")}
 	first, second := bob.Read(protocol.Read{Peek: true}), bob.Read(protocol.Read{Peek: true})

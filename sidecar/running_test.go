@@ -19,7 +19,7 @@ import (
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
-func TestCase32OneSidecarHoldsAName(t *testing.T) {
+func TestOneSidecarHoldsAName(t *testing.T) {
 	m, _, bob := pair(t)
 	out, err := m.Command("sidecar", "--as", "bob").CombinedOutput()
 	if err == nil {
@@ -30,7 +30,7 @@ func TestCase32OneSidecarHoldsAName(t *testing.T) {
 	mt.Contains(t, m.Start("bob").Call("mesh_status", nil, nil), "You are bob")
 }
 
-func TestCase33TwentySidecarsStartTogether(t *testing.T) {
+func TestTwentySidecarsStartTogether(t *testing.T) {
 	t.Parallel()
 	m := mt.New(t)
 	flood(t, 20, func(i int) (string, error) {
@@ -57,7 +57,7 @@ func signalBroker(m *mt.Mesh, signal syscall.Signal) {
 	mt.Must(m.T, syscall.Kill(pid, signal))
 }
 
-func TestCase34KilledBrokerComesBack(t *testing.T) {
+func TestKilledBrokerComesBack(t *testing.T) {
 	m, alice, bob := pair(t, "--join", "news")
 	var got []message.Item
 	var sent []string
@@ -79,7 +79,7 @@ func TestCase34KilledBrokerComesBack(t *testing.T) {
 	mt.Equal(t, slices.Sorted(slices.Values(message.IDs(got))), slices.Sorted(slices.Values(sent)))
 }
 
-func TestCase35UnreachableBroker(t *testing.T) {
+func TestUnreachableBrokerIsReported(t *testing.T) {
 	for name, stall := range map[string]func(*mt.Mesh) (resume func()){
 		"paused": func(m *mt.Mesh) func() {
 			signalBroker(m, syscall.SIGSTOP)
@@ -103,7 +103,7 @@ func TestCase35UnreachableBroker(t *testing.T) {
 	}
 }
 
-func TestCase37LongHomeWithSpacesAndAccents(t *testing.T) {
+func TestLongHomeWithSpacesAndAccentsWorks(t *testing.T) {
 	t.Parallel()
 	m := mt.At(t, filepath.Join(t.TempDir(), strings.Repeat(`Zoë's "très" long $folder\ `, 6), "home"))
 	bob := m.Start("bob")
@@ -119,7 +119,7 @@ func TestCase37LongHomeWithSpacesAndAccents(t *testing.T) {
 	}
 }
 
-func TestCase38EachRepositoryIsASpace(t *testing.T) {
+func TestEachRepositoryIsASpace(t *testing.T) {
 	t.Parallel()
 	m, top := mt.New(t), t.TempDir()
 	// The files that `git init` and `git worktree add` write.

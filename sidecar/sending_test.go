@@ -33,7 +33,7 @@ func awaitState(a *mt.Agent, id, state string) {
 	mt.Eventually(a.T, id+" is "+state, func() bool { return receiptOf(a, id).State == state })
 }
 
-func TestCase14MisspeltNamesAreRefused(t *testing.T) {
+func TestMisspeltNamesAreRefused(t *testing.T) {
 	_, alice, _ := pair(t, "--join", "general", "--role", "reviewer")
 	alice.Refused("mesh_dm", client.Args{"to": "bbo", "text": "x"}, message.NotFound, "space test", "names: bob")
 	alice.Refused("mesh_anycast", client.Args{"role": "reviwer", "text": "x"}, message.NotFound, "reviewer")
@@ -44,7 +44,7 @@ func TestCase14MisspeltNamesAreRefused(t *testing.T) {
 	mt.Contains(t, alice.Call("mesh_history", nil, nil), "No messages")
 }
 
-func TestCase15MailWaitsForAStoppedRecipient(t *testing.T) {
+func TestMailWaitsForAStoppedRecipient(t *testing.T) {
 	m, alice, bob := pair(t)
 	var sent struct{ Offline bool }
 	if alice.Call("mesh_dm", client.Args{"to": "@Bob", "text": "one"}, &sent); sent.Offline {
@@ -56,7 +56,7 @@ func TestCase15MailWaitsForAStoppedRecipient(t *testing.T) {
 	mt.Equal(t, mt.Texts(m.Start("bob").Drain()), []string{"one", "two"})
 }
 
-func TestCase16ReplyWaitsForAStoppedAsker(t *testing.T) {
+func TestReplyWaitsForAStoppedAsker(t *testing.T) {
 	m, alice, bob := pair(t)
 	question := alice.DM("bob", "?")
 	alice.Process.Kill()
@@ -71,7 +71,7 @@ func TestCase16ReplyWaitsForAStoppedAsker(t *testing.T) {
 	}
 }
 
-func TestCase17FullMailboxRefuses(t *testing.T) {
+func TestFullMailboxRefuses(t *testing.T) {
 	m, alice, bob := pair(t, "--mailbox-limit", "40")
 	carol, dave := m.Start("carol"), m.Start("dave")
 	sent := times(20, func(int) string { return alice.DM("bob", "x") })
@@ -97,13 +97,13 @@ func TestCase17FullMailboxRefuses(t *testing.T) {
 	}
 }
 
-func TestCase18TwentyThousandSends(t *testing.T) {
+func TestTwentyThousandSends(t *testing.T) {
 	_, alice, bob := pair(t)
 	sent := flood(t, 20_000, func(int) (string, error) { return alice.C.DM(t.Context(), "bob", "x") })
 	mt.Equal(t, slices.Sorted(slices.Values(message.IDs(bob.Drain()))), slices.Sorted(slices.Values(sent)))
 }
 
-func TestCase19StrayKeysAreRefusedByName(t *testing.T) {
+func TestStrayKeysAreRefusedByName(t *testing.T) {
 	_, alice, bob := pair(t)
 	list, err := alice.C.Tools(t.Context())
 	mt.Must(t, err)
@@ -121,7 +121,7 @@ func TestCase19StrayKeysAreRefusedByName(t *testing.T) {
 	mt.Equal(t, message.IDs(bob.Drain()), nil)
 }
 
-func TestCase20ReceiptsSayHowLongMailHasWaited(t *testing.T) {
+func TestReceiptsSayHowLongMailHasWaited(t *testing.T) {
 	_, alice, bob := pair(t)
 	id := alice.DM("bob", "x")
 	it := bob.Next()

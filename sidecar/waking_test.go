@@ -37,13 +37,13 @@ func undisturbed(t *testing.T, wakes <-chan protocol.Wake) {
 	}
 }
 
-func TestCase23WaitingMailWakesAtOnce(t *testing.T) {
+func TestWaitingMailWakesAtOnce(t *testing.T) {
 	_, alice, bob := pair(t)
 	alice.DM("bob", "secret words")
 	mt.Equal(t, []protocol.Wake{woken(t, subscribe(bob))}, []protocol.Wake{{Mail: 1, Text: "meshmail: 1 message waiting. Call mesh_inbox to read."}})
 }
 
-func TestCase25JoiningABusyChannelWakesOnce(t *testing.T) {
+func TestJoiningABusyChannelWakesOnce(t *testing.T) {
 	_, alice, bob := pair(t)
 	for _, a := range []*mt.Agent{alice, bob} {
 		a.Call("mesh_join", client.Args{"channel": "old"}, nil)
@@ -63,7 +63,7 @@ func TestCase25JoiningABusyChannelWakesOnce(t *testing.T) {
 	}
 }
 
-func TestCase26And28OneNoticeConsumesNothing(t *testing.T) {
+func TestOneNoticeConsumesNothing(t *testing.T) {
 	_, alice, bob := pair(t)
 	wakes := subscribe(bob)
 	sent := []string{alice.DM("bob", "x")}
@@ -75,7 +75,7 @@ func TestCase26And28OneNoticeConsumesNothing(t *testing.T) {
 	mt.Eventually(t, "a notice of the new mail", func() bool { return woken(t, wakes).Mail == 1 })
 }
 
-func TestCase27MailThatIsReadBringsNoNotice(t *testing.T) {
+func TestMailThatIsReadBringsNoNotice(t *testing.T) {
 	m, alice, bob := pair(t)
 	alice.DM("bob", "x")
 	bob.Next()

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -28,6 +29,27 @@ func TestFaultyPlansAreRefusedWithTheirLine(t *testing.T) {
 	} {
 		if _, err := Load(t.Context(), []byte(start+rest)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", rest, err, want)
+		}
+	}
+}
+
+func TestFileThatHoldsNoPlanOrTooLargeAOneIsRefused(t *testing.T) {
+	// Each line holds ten of the one before it.
+	expanding := "nodes:\n- id: a\n  agent:\n    k0: &k0 x\n"
+	for i := range 9 {
+		expanding += fmt.Sprintf("    k%d: &k%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*k%d, ", i), 10))
+	}
+	for text, want := range map[string]string{
+		"# a comment":                   "the plan is empty",
+		"objective: x":                  "the plan has no nodes",
+		"- a":                           "a plan must be keys with values",
+		"nodes: a":                      "nodes must be a list",
+		"nodes: []\nnodes: []":          `line 2: the key "nodes" is repeated`,
+		strings.Repeat(" ", MaxBytes+1): "limited to 8 MiB",
+		expanding:                       "expands to more than",
+	} {
+		if _, err := Load(t.Context(), []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.40q: got %v, want %s", text, err, want)
 		}
 	}
 }

@@ -45,13 +45,12 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 	if req.Task, err = w.task(ctx, it); err == nil {
 		result, err = w.Executor.RunInTurn(ctx, req)
 	}
-	cannot := errors.Is(err, cli.ErrUnavailable) && !errors.Is(err, cli.ErrTooDeep) ||
-		errors.Is(err, cli.ErrRateLimited) || errors.Is(err, message.Unreachable)
-	if err := w.ledger.end(result.Usage, !cannot); err != nil {
+	unable := cannotServe(err)
+	if err := w.ledger.end(result.Usage, !unable); err != nil {
 		w.Sidecar.Log.Warn("the day's spending was not stored", "err", err)
 	}
 	switch {
-	case cannot:
+	case unable:
 		w.pause(err)
 		handBack()
 	case err != nil && ctx.Err() != nil:
@@ -63,6 +62,12 @@ func (w *worker) serve(worker context.Context, it message.Item, costLimit float6
 	if err := w.sidecar.Conn.Directory.UpdateCard(worker, func(card *directory.Card) { card.Spent = w.ledger.spent() }); err != nil {
 		w.Sidecar.Log.Debug("the day's spending was not shown", "err", err)
 	}
+}
+
+// cannotServe reports whether a failure is this worker's and not the request's, so that another worker may do better.
+func cannotServe(err error) bool {
+	return errors.Is(err, cli.ErrUnavailable) && !errors.Is(err, cli.ErrTooDeep) ||
+		errors.Is(err, cli.ErrRateLimited) || errors.Is(err, message.Unreachable)
 }
 
 // task returns a request's whole text, with its attachments as framed data.

@@ -30,10 +30,10 @@ type Config struct {
 	Ready func(name, cli string)
 }
 
-// A worker whose CLI is unavailable rests for firstRest, doubling up to longestRest.
+// A worker whose CLI is unavailable pauses for firstPause, doubling up to longestPause.
 const (
-	firstRest   = 30 * time.Second
-	longestRest = 15 * time.Minute
+	firstPause   = 30 * time.Second
+	longestPause = 15 * time.Minute
 )
 
 type worker struct {
@@ -42,10 +42,10 @@ type worker struct {
 	reader  *inbox.Reader
 	ledger  *ledger
 
-	mu    sync.Mutex
-	rest  time.Duration
-	until time.Time
-	why   string
+	mu      sync.Mutex
+	backOff time.Duration
+	until   time.Time
+	why     string
 	// stopClaiming ends the read in progress.
 	stopClaiming func()
 }
@@ -118,10 +118,10 @@ func (w *worker) pause(why error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if why == nil {
-		w.rest = 0
+		w.backOff = 0
 	} else {
-		w.rest = min(max(firstRest, 2*w.rest), longestRest)
-		w.until, w.why = time.Now().Add(w.rest), why.Error()
+		w.backOff = min(max(firstPause, 2*w.backOff), longestPause)
+		w.until, w.why = time.Now().Add(w.backOff), why.Error()
 	}
 	if why != nil || w.ledger.check() != nil {
 		w.stopClaiming()

@@ -33,7 +33,7 @@ func claudeWindow(t *testing.T) (m *mt.Mesh, alice *mt.Agent, host *mt.MCP) {
 	return m, m.Start("alice"), m.StartMCP("claude-code")
 }
 
-func TestCase24GoingIdleChecksAgain(t *testing.T) {
+func TestGoingIdleChecksAgain(t *testing.T) {
 	m, alice, host := claudeWindow(t)
 	mt.Contains(t, report(m, "claude", "UserPromptSubmit", "c", ""), "You are claude")
 	mt.Contains(t, alice.Call("mesh_roster", nil, nil), "claude: working")
@@ -51,7 +51,7 @@ func TestCase24GoingIdleChecksAgain(t *testing.T) {
 	mt.Contains(t, m.Run("inbox", "--as", "claude"), "No unread")
 }
 
-func TestCase31RosterShowsThatNothingWillWake(t *testing.T) {
+func TestRosterShowsThatNothingWillWake(t *testing.T) {
 	m, alice, host := claudeWindow(t)
 	wakes := func(want bool) func() bool {
 		return func() bool {
@@ -80,7 +80,7 @@ func TestCase31RosterShowsThatNothingWillWake(t *testing.T) {
 	}
 }
 
-func TestCase29LoopGuardSlowsTwoAgents(t *testing.T) {
+func TestLoopGuardSlowsTwoAgents(t *testing.T) {
 	for _, how := range []string{"mail", "channel"} {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()

@@ -82,7 +82,7 @@ func watch(t *testing.T, host func(*fake), script func(*fake)) (at []time.Durati
 	return at
 }
 
-func TestCase26IgnoredNoticeIsRepeatedWithBackOff(t *testing.T) {
+func TestIgnoredNoticeIsRepeatedWithBackOff(t *testing.T) {
 	at := watch(t, func(*fake) {}, func(f *fake) {
 		for range 500 {
 			f.change(arrive)
@@ -110,7 +110,7 @@ func TestMailAfterAReadWakesAtOnce(t *testing.T) {
 	}
 }
 
-func TestCase30FailingTurnsBackOff(t *testing.T) {
+func TestFailingTurnsBackOff(t *testing.T) {
 	at := watch(t, func(f *fake) { f.change(read); f.change(release) }, func(f *fake) { f.change(arrive) })
 	if n := len(at); n < 5 || n > 20 || at[n-1]-at[n-2] < 30*time.Minute {
 		t.Fatalf("notices at %v", at)
@@ -128,7 +128,7 @@ func TestLoopGuardDoublesFromAMinuteToAnHour(t *testing.T) {
 	}
 }
 
-func TestCase30FailedTurnsAreRemindedWithBackOff(t *testing.T) {
+func TestFailedTurnsAreRemindedWithBackOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := NewHost(&fake{changed: make(chan struct{})}, nil)
 		h.Event(t.Context(), protocol.Event{Event: protocol.Prompted})

@@ -19,7 +19,7 @@ import (
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
-// fakeCLI notes its process id and acts on words in its prompt, which no random tag there can spell.
+// fakeCLI records its process id and acts on words in its prompt, which no random tag there can spell.
 const fakeCLI = `#!/bin/sh
 prompt=$(cat); here=$(dirname "$0"); echo $$ >>"$here/pids"
 say() { printf '{"type":"result","subtype":"success","is_error":%s,"result":"%s","total_cost_usd":0.5,"modelUsage":{"m":{"inputTokens":10,"outputTokens":5}}%s}\n' "$1" "$2" "$3"; exit; }

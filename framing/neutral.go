@@ -1,6 +1,8 @@
-// Package framing turns messages into text that is safe to show and that fits
-// a budget. It does no I/O. Start at [Inbox]; [Body] holds the rule that only
-// the sidecar writes at column zero.
+// Package framing turns messages into text that is safe to show and that fits a budget.
+// It does no I/O. [Inbox] renders a whole answer. Any other text of a peer's goes through
+// [Line] or [Body], which indents it so that it cannot pass for the sidecar's own lines:
+//
+//	text := "From " + framing.Line(name) + ":\n" + framing.Body(words)
 package framing
 
 import (

@@ -14,7 +14,7 @@ import (
 )
 
 // OneShot gives a one-shot command a client: of the name's running sidecar if
-// there is one, or else of one inside this process. A visit that reads the
+// there is one, or else of one inside this process. A command that reads the
 // inbox holds the name meanwhile, so that two cannot be shown the same mail.
 func OneShot(ctx context.Context, cfg Config, reads bool) (c *client.Client, leave func(), err error) {
 	if c, leave, err = openOneShot(ctx, cfg, reads); err != nil {
@@ -59,7 +59,7 @@ func openOneShot(ctx context.Context, cfg Config, reads bool) (*client.Client, f
 	}
 }
 
-// checkSettings checks the settings that a running sidecar cannot take from a visitor, and applies those that live on the broker.
+// checkSettings checks the settings that a running sidecar cannot take from a one-shot command, and applies those that live on the broker.
 func (h Holder) checkSettings(ctx context.Context, cfg Config) error {
 	for _, role := range cfg.Roles {
 		if !slices.Contains(h.Roles, role) {

@@ -1,6 +1,9 @@
-// Package sidecar is one agent's process: it takes the name, connects, wires
-// the inbox to the transports, and ends cleanly. It knows no subject or stream.
-// Start at [Start]; a one-shot command starts at [Visit].
+// Package sidecar is one agent's process: it takes the name, connects, serves the
+// inbox and the tools, and ends cleanly. A command that does not stay uses [OneShot].
+//
+//	agent, err := sidecar.Start(ctx, sidecar.Config{Home: home, Space: "shop", Agent: "bob", Program: "meshmail"})
+//	defer agent.Close()
+//	c, err := client.Dial(ctx, agent.Socket())
 package sidecar
 
 import (
@@ -56,7 +59,7 @@ type Config struct {
 }
 
 const (
-	// closeTimeout bounds the goodbyes to a broker that may be gone.
+	// closeTimeout bounds the last writes to a broker that may be gone.
 	closeTimeout = 2 * time.Second
 	// heartbeat is how stale "last seen" can be for an agent that was killed.
 	heartbeat = 5 * time.Minute
@@ -70,7 +73,7 @@ type Sidecar struct {
 	// shared says that other machines may use the mesh.
 	shared bool
 	cfg    Config
-	name   *nameLock // nil for a visit that need not be the only reader
+	name   *nameLock // nil for a one-shot command that need not be the only reader
 
 	changingRoles sync.Mutex
 
@@ -173,7 +176,7 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	return s, nil
 }
 
-// serveUnderName does what sets a running sidecar apart from a visit.
+// serveUnderName does what sets a running sidecar apart from a one-shot command.
 func (s *Sidecar) serveUnderName(ctx context.Context) (err error) {
 	if err := s.Conn.Directory.TakeName(ctx, s.cfg.Roles, s.shared, s.Pulse); err != nil {
 		return err
@@ -255,7 +258,7 @@ func (s *Sidecar) Close() {
 	s.serving.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	// A visitor's claims are left to lapse: its next command may be the reply.
+	// A one-shot command's claims are left to lapse: the next command may be the reply.
 	if err := s.Inbox.Close(ctx, served); err != nil {
 		s.cfg.Log.Debug("the last read position was not stored", "err", err)
 	}

@@ -1,6 +1,8 @@
-// Package tools is the one registry that every interface renders: a tool's
-// name, description, closed schema and code. Start at [Define] and
-// [Registry.Call]. The tools themselves are in package meshtools.
+// Package tools makes a tool of a function: its arguments' struct gives the schema, and
+// is validated before the function runs. A model's tools are in package meshtools.
+//
+//	registry := tools.Registry[Session]{tools.Define(tools.Spec{Name: "mesh_leave"}, Session.leave)}
+//	result := registry.Call(ctx, session, "mesh_leave", []byte(`{"channel": "news"}`), budget)
 package tools
 
 import (

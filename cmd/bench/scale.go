@@ -20,8 +20,8 @@ import (
 	"github.com/meshmail/meshmail/tools/meshtools"
 )
 
-// crowd is many sidecars in this process, each with a reader that waits, reads and confirms.
-type crowd struct {
+// manyAgents is many sidecars in this process, each with a reader that waits, reads and confirms.
+type manyAgents struct {
 	*rig
 	sessions []meshtools.Session
 
@@ -29,7 +29,7 @@ type crowd struct {
 	delays samples
 }
 
-func (c *crowd) grow(to int) {
+func (c *manyAgents) grow(to int) {
 	for i := len(c.sessions); i < to; i++ {
 		agent := must(sidecar.Start(c.ctx, sidecar.Config{
 			Home: c.home, Space: space, Agent: fmt.Sprint("a", i), Program: c.binary,
@@ -40,7 +40,7 @@ func (c *crowd) grow(to int) {
 	}
 }
 
-func (c *crowd) listen(ctx context.Context, s meshtools.Session) {
+func (c *manyAgents) listen(ctx context.Context, s meshtools.Session) {
 	for ctx.Err() == nil {
 		answer, err := s.Reader.Read(ctx, inbox.Query{Budget: s.Budget, Wait: time.Hour})
 		for _, it := range answer.Shown {
@@ -56,13 +56,13 @@ func (c *crowd) listen(ctx context.Context, s meshtools.Session) {
 	}
 }
 
-func (c *crowd) call(from int, tool string, args object) {
+func (c *manyAgents) call(from int, tool string, args object) {
 	result := c.sessions[from].Call(c.ctx, tool, must(json.Marshal(args)))
 	expect(!result.IsError, "%s", result.Text)
 }
 
 // collect waits for n deliveries, and returns how long each took.
-func (c *crowd) collect(n int) (delays samples) {
+func (c *manyAgents) collect(n int) (delays samples) {
 	for start := time.Now(); delays == nil; time.Sleep(10 * time.Millisecond) {
 		c.mu.Lock()
 		expect(time.Since(start) < longWait && len(c.delays) <= n, "%d of %d messages came", len(c.delays), n)
@@ -76,7 +76,7 @@ func (c *crowd) collect(n int) (delays samples) {
 
 func scale(r *rig) {
 	const agents, rate = 1000, 1000
-	c, body := &crowd{rig: r}, prose(1000)
+	c, body := &manyAgents{rig: r}, prose(1000)
 	text := func() string { return fmt.Sprint(time.Now().UnixNano(), " ", body) }
 	var rosters, sends [2]time.Duration
 	for i, n := range []int{agents / 10, agents} {

@@ -1,5 +1,6 @@
-// Command meshmail gives every AI agent a mailbox. Each command is a file:
-// flags in, text out. Start at root, and at settings.go for what they share.
+// Command meshmail gives every AI agent a mailbox. To add a command, write a file like
+// join.go and list it in root. settings.go has the flags that all commands share,
+// access.go their ways to reach the mesh, and output.go how they print.
 package main
 
 import (

@@ -47,11 +47,11 @@ func (e Executor) refusal(name string, r Request) string {
 	if contractOf(name) != nil && e.find(name) == "" {
 		return "is not installed, or not on PATH"
 	}
-	return Misfit(name, r)
+	return WhyUnsupported(name, r)
 }
 
-// Misfit says why a CLI could take a request on no machine, if that is so.
-func Misfit(name string, r Request) string {
+// WhyUnsupported says why a CLI could take a request on no machine, if that is so.
+func WhyUnsupported(name string, r Request) string {
 	switch c := contractOf(name); {
 	case c == nil:
 		return "is not supported: use one of " + strings.Join(supported(), ", ")

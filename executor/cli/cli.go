@@ -1,5 +1,7 @@
 // Package cli runs a task through an agent CLI that the user has installed
-// and logged in to. It knows no NATS. Start at [Executor.Run].
+// and logged in to. It knows no NATS. To add a CLI, write a contract like claude.go's.
+//
+//	result, err := cli.Executor{Env: os.Environ()}.Run(ctx, cli.Request{Task: "Review main.go", Tools: cli.Read})
 package cli
 
 import (

@@ -34,7 +34,7 @@ func (a agentArgs) Validate() error {
 	if strings.TrimSpace(a.Prompt) == "" {
 		return message.Invalid.Errorf(`"prompt" is empty`)
 	}
-	if why := cli.Misfit(a.CLI, a.request("")); a.CLI != "" && why != "" {
+	if why := cli.WhyUnsupported(a.CLI, a.request("")); a.CLI != "" && why != "" {
 		return message.Invalid.Errorf(`"cli": %s %s`, a.CLI, why)
 	}
 	return a.Deadline.Validate()

@@ -1,5 +1,8 @@
-// Package plan reads a graph of work from YAML, checks it and schedules it. It
-// does not know what a node does. Start at [Parse] and [Plan.Run].
+// Package plan reads a graph of work from YAML, checks it and runs it. Each node's
+// result is saved, so that a run can be resumed. step.go lists the kinds of node.
+//
+//	p, err := plan.Load(ctx, text)
+//	report, err := plan.Run(ctx, p, cfg)
 package plan
 
 import (

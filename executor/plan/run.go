@@ -88,7 +88,7 @@ func Run(ctx context.Context, p *Plan, cfg Config) (*Report, error) {
 	}
 	defer unlock()
 	r.say("Run %s, of %s.", r.id, framing.Plural(len(p.Nodes), "node"))
-	outcomes := p.Run(func(n *Node, after []*Node) error { return r.steps[n].take(ctx, after) })
+	outcomes := p.Run(func(n *Node, after []*Node) error { return r.steps[n].runOnce(ctx, after) })
 	report := &Report{ID: r.id}
 	for _, n := range p.Nodes {
 		node := r.steps[n].report

@@ -70,8 +70,8 @@ func (s *step) ready(ctx context.Context) (err error) {
 	return err
 }
 
-// take runs the node, unless an earlier process has.
-func (s *step) take(ctx context.Context, after []*Node) (err error) {
+// runOnce runs the node, unless an earlier process has.
+func (s *step) runOnce(ctx context.Context, after []*Node) (err error) {
 	digest := sha256.New()
 	_, _ = fmt.Fprintf(digest, "%s %s %s", s.node.ID, s.node.Kind, s.node.Input)
 	if s.node.Kind == Agent || s.node.Delivers {
@@ -96,7 +96,7 @@ func (s *step) take(ctx context.Context, after []*Node) (err error) {
 	}
 	var found bool
 	s.report.Outcome = "kept"
-	if s.result, found, err = s.checkpoint(ctx, s.key); found && !s.undone() || cmp.Or(err, ctx.Err()) != nil {
+	if s.result, found, err = s.checkpoint(ctx, s.key); found && !s.fileIsMissing() || cmp.Or(err, ctx.Err()) != nil {
 		return cmp.Or(err, ctx.Err())
 	}
 	s.say("%s: started", s.node.ID)
@@ -115,8 +115,8 @@ func (s *step) take(ctx context.Context, after []*Node) (err error) {
 	return err
 }
 
-// undone reports whether a finished node's file is missing, as it is when a run goes on in another folder.
-func (s *step) undone() bool {
+// fileIsMissing reports whether a finished node's file is missing, as it is when a run goes on in another folder.
+func (s *step) fileIsMissing() bool {
 	if s.node.Kind != Write {
 		return false
 	}

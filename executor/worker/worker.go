@@ -1,5 +1,6 @@
-// Package worker is a sidecar whose host is the executor: it claims its roles'
-// requests, runs an agent CLI on each, and replies. Start at [Run].
+// Package worker claims the requests to its roles, runs an agent CLI on each, and replies.
+//
+//	err := worker.Run(ctx, worker.Config{Sidecar: cfg, Executor: cli.Executor{Env: os.Environ()}})
 package worker
 
 import (

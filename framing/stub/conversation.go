@@ -1,5 +1,6 @@
-// Package stub replaces old tool results in a conversation with short pointers
-// to artifacts. It is pure. Start at [Parse] and [Conversation.Enforce].
+// Package stub replaces old tool results in a conversation with short pointers to
+// artifacts. It does no I/O: [Parse] the messages, look up the artifact for each of
+// [Conversation.CallIDs], and give those to [Conversation.Enforce].
 package stub
 
 import (

@@ -1,5 +1,9 @@
 // Package client talks to a running sidecar. It does not link the broker.
-// Start at [Dial], with the socket path that `meshmail sidecar` prints.
+//
+//	c, err := client.Dial(ctx, socket) // the path that `meshmail sidecar` prints
+//	id, err := c.DM(ctx, "bob", "Is the schema final?")
+//	answer, err := c.Read(ctx, protocol.Read{ReplyTo: id, WaitMs: 60_000})
+//	acked, err := c.Ack(ctx, message.IDs(answer.Shown)...)
 package client
 
 import (

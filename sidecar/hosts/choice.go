@@ -30,89 +30,89 @@ type choice struct {
 
 var errPassing = message.Denied.Errorf("a subagent or a one-shot run takes no name or role; start a run with MESHMAIL_AGENT to give it one")
 
-// roles needs mu.
-func (s *Window) roles() []string {
-	if s.choice.Roles != nil {
-		return s.choice.Roles
+// roles returns those that the window holds. It needs mu.
+func (w *Window) roles() []string {
+	if w.choice.Roles != nil {
+		return w.choice.Roles
 	}
-	return s.cfg.Roles
+	return w.cfg.Roles
 }
 
-func (s *Window) setRoles(ctx context.Context, roles []string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.record.Passing || s.record.Hidden {
+func (w *Window) setRoles(ctx context.Context, roles []string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.record.Passing || w.record.Hidden {
 		return errPassing
 	}
-	if err := s.sidecar.HoldRoles(ctx, roles); err != nil {
+	if err := w.sidecar.HoldRoles(ctx, roles); err != nil {
 		return err
 	}
-	s.choice.Roles = append([]string{}, roles...)
-	s.saveChoice()
+	w.choice.Roles = append([]string{}, roles...)
+	w.saveChoice()
 	return nil
 }
 
 // rename moves the window to a name that is nobody else's, with its roles, channels and status.
-func (s *Window) rename(ctx context.Context, name string) (meshtools.Session, string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.checkRename(ctx, name); err != nil {
-		return s.session, "", err
+func (w *Window) rename(ctx context.Context, name string) (meshtools.Session, string, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.checkRename(ctx, name); err != nil {
+		return w.session, "", err
 	}
-	old, card := s.sidecar, s.sidecar.Conn.Directory.Card()
-	s.choice.Names = slices.Compact(slices.Sorted(slices.Values(append(s.choice.Names, old.Conn.Agent()))))
+	old, card := w.sidecar, w.sidecar.Conn.Directory.Card()
+	w.choice.Names = slices.Compact(slices.Sorted(slices.Values(append(w.choice.Names, old.Conn.Agent()))))
 	// The roles and channels move, so that nobody counts on the old name for them.
 	give := func(from directory.Card) error {
 		return old.Conn.Directory.UpdateCard(ctx, func(card *directory.Card) { card.Roles, card.Channels = from.Roles, from.Channels })
 	}
 	if err := give(directory.Card{}); err != nil {
-		return s.session, "", err
+		return w.session, "", err
 	}
-	s.awaitLeaving(ctx, name)
-	if err := s.takeName(ctx, name); err != nil {
+	w.awaitLeaving(ctx, name)
+	if err := w.takeName(ctx, name); err != nil {
 		if errors.Is(err, message.Conflict) {
 			err = message.Conflict.Errorf("another window is using the name %s: choose another", name)
 		}
-		return s.session, "", errors.Join(err, give(card))
+		return w.session, "", errors.Join(err, give(card))
 	}
-	s.sidecar.Waking.Greet("") // the tool's answer says who it is
-	if !slices.Contains(s.choice.Names, name) {
-		s.choice.Names = append(s.choice.Names, name)
+	w.sidecar.Waking.Greet("") // the tool's answer says who it is
+	if !slices.Contains(w.choice.Names, name) {
+		w.choice.Names = append(w.choice.Names, name)
 	}
-	if s.record.Conversation != "" {
-		s.rememberName(name)
+	if w.record.Conversation != "" {
+		w.rememberName(name)
 	}
 	// The old name's posts are all read, so the new one's begin now.
 	for channel, membership := range card.Channels {
-		if _, err := s.sidecar.Inbox.Join(ctx, channel, membership.Mode, 0); err != nil {
-			return s.session, "", fmt.Errorf("you are now %s, but not a member of #%s: %w", name, channel, err)
+		if _, err := w.sidecar.Inbox.Join(ctx, channel, membership.Mode, 0); err != nil {
+			return w.session, "", fmt.Errorf("you are now %s, but not a member of #%s: %w", name, channel, err)
 		}
 	}
-	err := s.sidecar.Inbox.Update(ctx, func(now *directory.Card) {
+	err := w.sidecar.Inbox.Update(ctx, func(now *directory.Card) {
 		now.Status, now.Activity, now.Attention = card.Status, card.Activity, card.Attention
 	})
-	return s.session, "Mail to " + old.Conn.Agent() + ", even a reply, no longer reaches you: tell those who may write there.", err
+	return w.session, "Mail to " + old.Conn.Agent() + ", even a reply, no longer reaches you: tell those who may write there.", err
 }
 
 // awaitLeaving waits until this process has let go of a name that it has only just left.
-func (s *Window) awaitLeaving(ctx context.Context, name string) {
+func (w *Window) awaitLeaving(ctx context.Context, name string) {
 	ctx, cancel := context.WithTimeout(ctx, vacateTimeout)
 	defer cancel()
-	for ctx.Err() == nil && s.cfg.Home.HolderPID(s.cfg.Space, name) == os.Getpid() {
+	for ctx.Err() == nil && w.cfg.Home.HolderPID(w.cfg.Space, name) == os.Getpid() {
 		time.Sleep(closeDelay / 5)
 	}
 }
 
-// checkRename needs mu.
-func (s *Window) checkRename(ctx context.Context, name string) error {
-	if s.record.Passing || s.record.Hidden {
+// checkRename fails if the window may not take a name, or would leave mail behind. It needs mu.
+func (w *Window) checkRename(ctx context.Context, name string) error {
+	if w.record.Passing || w.record.Hidden {
 		return errPassing
 	}
-	if err := s.checkFree(ctx, name); err != nil {
+	if err := w.checkFree(ctx, name); err != nil {
 		return err
 	}
 	// What waits under the old name was meant for this conversation, and would go to the next window.
-	state, err := s.sidecar.Inbox.State(ctx)
+	state, err := w.sidecar.Inbox.State(ctx)
 	switch unread := state.Unread; {
 	case err != nil:
 		return err
@@ -121,7 +121,7 @@ func (s *Window) checkRename(ctx context.Context, name string) error {
 	case unread.Mail+unread.Mentions+unread.Posts > 0:
 		return message.Conflict.Errorf("%s would stay behind under your old name: call mesh_inbox first", framing.Plural(unread.Mail+unread.Mentions+unread.Posts, "unread message"))
 	}
-	sent, err := s.sidecar.Conn.History.Receipts(ctx, nil)
+	sent, err := w.sidecar.Conn.History.Receipts(ctx, nil)
 	for _, r := range sent {
 		if r.Kind == message.Anycast && (r.State == mail.Stored || r.State == mail.Claimed) {
 			return message.Conflict.Errorf("the reply to your request %s would go to your old name: wait for it, or cancel it, first", r.ID)
@@ -131,23 +131,23 @@ func (s *Window) checkRename(ctx context.Context, name string) error {
 }
 
 // checkFree fails for a name that is another's, or that another may yet take. It needs mu.
-func (s *Window) checkFree(ctx context.Context, name string) error {
-	if s.cfg.Invitation != nil {
-		_, err := s.cfg.Invitation.Credential(name, s.roles())
+func (w *Window) checkFree(ctx context.Context, name string) error {
+	if w.cfg.Invitation != nil {
+		_, err := w.cfg.Invitation.Credential(name, w.roles())
 		return err
 	}
-	if name == s.cfg.Agent || slices.Contains(s.choice.Names, name) {
+	if name == w.cfg.Agent || slices.Contains(w.choice.Names, name) {
 		return nil
 	}
-	if name == s.cfg.Person {
+	if name == w.cfg.Person {
 		return message.Conflict.Errorf("%s is the person's name: choose another", name)
 	}
-	for _, host := range append(Names(), s.host.name) {
+	for _, host := range append(Names(), w.host.name) {
 		if strings.HasPrefix(name+"-", host+"-") {
 			return message.Conflict.Errorf("names such as %s are given to windows as they open: choose another", name)
 		}
 	}
-	cards, err := s.sidecar.Conn.Directory.Cards(ctx, []string{name})
+	cards, err := w.sidecar.Conn.Directory.Cards(ctx, []string{name})
 	if _, taken := cards[name]; taken {
 		return message.Conflict.Errorf("%s is another agent's name: choose another. To be that agent, your user can resume its conversation, or open a window with MESHMAIL_AGENT=%[1]s", name)
 	}
@@ -155,42 +155,42 @@ func (s *Window) checkFree(ctx context.Context, name string) error {
 }
 
 // mayKeep reports whether a window's next conversation takes over a name from the one before. It needs mu.
-func (s *Window) mayKeep(name string) bool {
-	return s.automatic && s.belongsHere(name) || slices.Contains(s.choice.Names, name)
+func (w *Window) mayKeep(name string) bool {
+	return w.automatic && w.belongsHere(name) || slices.Contains(w.choice.Names, name)
 }
 
-func (s *Window) choiceFile(conversation string) string {
-	return conversationFile(s.cfg.Home, s.cfg.Space, conversation) + "-choice"
+func (w *Window) choiceFile(conversation string) string {
+	return conversationFile(w.cfg.Home, w.cfg.Space, conversation) + "-choice"
 }
 
-func (s *Window) choiceOf(conversation string) (c choice) {
-	data, _ := os.ReadFile(s.choiceFile(conversation))
+func (w *Window) choiceOf(conversation string) (c choice) {
+	data, _ := os.ReadFile(w.choiceFile(conversation))
 	if json.Unmarshal(data, &c) != nil || c.Version != choiceVersion {
 		return choice{}
 	}
 	return c
 }
 
-// saveChoice needs mu.
-func (s *Window) saveChoice() {
-	if s.record.Conversation == "" || s.choice.Names == nil && s.choice.Roles == nil {
+// saveChoice stores the conversation's choice, if it has made one. It needs mu.
+func (w *Window) saveChoice() {
+	if w.record.Conversation == "" || w.choice.Names == nil && w.choice.Roles == nil {
 		return
 	}
-	s.choice.Version = choiceVersion
-	if err := writePrivate(s.choiceFile(s.record.Conversation), marshal(s.choice)); err != nil {
-		s.cfg.Log.Warn("this conversation will not get its roles back", "err", err)
+	w.choice.Version = choiceVersion
+	if err := writePrivate(w.choiceFile(w.record.Conversation), marshal(w.choice)); err != nil {
+		w.cfg.Log.Warn("this conversation will not get its roles back", "err", err)
 	}
 }
 
 // recallChoice gives a resumed conversation what it chose, in place of what the one before it did. It needs mu.
-func (s *Window) recallChoice(ctx context.Context) {
-	before := s.roles()
-	s.choice = s.choiceOf(s.record.Conversation)
-	if slices.Equal(before, s.roles()) {
+func (w *Window) recallChoice(ctx context.Context) {
+	before := w.roles()
+	w.choice = w.choiceOf(w.record.Conversation)
+	if slices.Equal(before, w.roles()) {
 		return
 	}
-	if err := s.sidecar.HoldRoles(ctx, s.roles()); err != nil {
-		s.cfg.Log.Warn("this conversation does not get its roles back", "err", err)
-		s.choice.Roles = append([]string{}, before...)
+	if err := w.sidecar.HoldRoles(ctx, w.roles()); err != nil {
+		w.cfg.Log.Warn("this conversation does not get its roles back", "err", err)
+		w.choice.Roles = append([]string{}, before...)
 	}
 }

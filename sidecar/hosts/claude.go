@@ -121,8 +121,8 @@ func claudeMayWait(h Hook) bool {
 		return false
 	}
 	// Other programs load Claude Code's hooks, and run each to its end.
-	if w, _ := h.window(); w.Socket != "" {
-		return cmp.Or(w.Host, h.Host) == h.Host
+	if rec, _ := h.record(); rec.Socket != "" {
+		return cmp.Or(rec.Host, h.Host) == h.Host
 	}
 	return os.Getenv("CLAUDE_PID") == strconv.Itoa(hostProcess())
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Codex notes the user's trust in a hook in config.toml, under
-// hooks.state."FILE:EVENT:GROUP:INDEX", and skips a hook that has no such note.
+// Codex records the user's trust in a hook in config.toml, under
+// hooks.state."FILE:EVENT:GROUP:INDEX", and skips a hook that has no such entry.
 
 var (
 	codexTrustKey = regexp.MustCompile(`^(.*):(\w+:\d+:\d+)$`)
@@ -62,7 +62,7 @@ func (s *Setup) codexPlace(key string) (file, place string) {
 	return "", ""
 }
 
-// moveCodexTrust has each note follow its hook. It trusts nothing that the user had not.
+// moveCodexTrust has each entry follow its hook. It trusts nothing that the user had not.
 func (s *Setup) moveCodexTrust(d *draft, config object, moves map[string]string) {
 	state, renamed, removed := tomlTable(config, "hooks", "state"), map[string]string{}, 0
 	for _, key := range slices.Sorted(maps.Keys(state)) {
@@ -86,9 +86,9 @@ func (s *Setup) moveCodexTrust(d *draft, config object, moves map[string]string)
 func (s *Setup) untrustedCodexHooks() (n int) {
 	trusted := map[string]string{}
 	state, _ := lookUp(s.codexFile("config.toml"), "hooks.state")
-	for key, note := range state.Map() {
-		if _, place := s.codexPlace(key); note.Get("enabled").Type != gjson.False {
-			trusted[place] = note.Get("trusted_hash").Str
+	for key, entry := range state.Map() {
+		if _, place := s.codexPlace(key); entry.Get("enabled").Type != gjson.False {
+			trusted[place] = entry.Get("trusted_hash").Str
 		}
 	}
 	file, _ := lookUp(s.codexFile("hooks.json"), "@this")
@@ -101,7 +101,7 @@ func (s *Setup) untrustedCodexHooks() (n int) {
 	return n
 }
 
-// hash is what Codex notes for a hook of meshmail's form, so that a changed command loses its trust.
+// hash is what Codex records for a hook of meshmail's form, so that a changed command loses its trust.
 func (h codexHook) hash() string {
 	handler := object{"type": "command", "command": h.Get("command").Str, "timeout": h.Get("timeout").Int(), "async": false}
 	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(compact(object{"event_name": h.event, "hooks": []object{handler}}))))

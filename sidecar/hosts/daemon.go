@@ -16,7 +16,7 @@ import (
 
 // A host's daemon starts the servers and shell commands of all its windows, each with the environment of
 // the window that started the daemon. A name from there would give its mail to a window that was never given
-// it. So those variables are dropped, and a window asks the daemon for its window and reads that one's own.
+// it. So those variables are dropped, and a server asks the daemon which terminal it serves, and reads that one's.
 
 // Configure returns the settings, and the path of the invitation, that result from more variables, given as NAME=VALUE.
 type Configure func(variables []string) (cfg sidecar.Config, creds string, err error)
@@ -70,9 +70,9 @@ func DaemonVariables(home sidecar.Home) []string {
 		} else if conversation := os.Getenv(d.sessionVariable); conversation != "" {
 			// A shell command may be far from the daemon, or in a sandbox that hides it.
 			for _, host := range hostsWithWindows(home) {
-				for _, w := range readWindows(home, host) {
-					if w.Conversation == conversation {
-						shared = append(shared, w.DaemonVariables...)
+				for _, rec := range readRecords(home, host) {
+					if rec.Conversation == conversation {
+						shared = append(shared, rec.DaemonVariables...)
 					}
 				}
 			}
@@ -82,53 +82,53 @@ func DaemonVariables(home sidecar.Home) []string {
 }
 
 // Version returns the version that the server should give. Under a daemon it is marked, for the search.
-func (s *Window) Version(version string) string {
-	if s.search == nil {
+func (w *Window) Version(version string) string {
+	if w.search == nil {
 		return version
 	}
-	return version + s.search.mark
+	return version + w.search.mark
 }
 
 // findLocation stands by until the daemon has said where this server is used, which it can only once the server has answered it. It needs mu.
-func (s *Window) findLocation(ctx context.Context, configure Configure) error {
-	s.record.Searching, s.record.DaemonVariables = true, windowVariables(processEnv(hostProcess()))
-	if err := s.deferName(ctx); err != nil {
+func (w *Window) findLocation(ctx context.Context, configure Configure) error {
+	w.record.Searching, w.record.DaemonVariables = true, windowVariables(processEnv(hostProcess()))
+	if err := w.deferName(ctx); err != nil {
 		return err
 	}
-	s.search = &search{mark: "+" + rand.Text(), done: make(chan struct{})}
-	s.background.Go(func() {
-		defer close(s.search.done)
-		found, err := s.askDaemon()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.life.Err() != nil {
+	w.search = &search{mark: "+" + rand.Text(), done: make(chan struct{})}
+	w.background.Go(func() {
+		defer close(w.search.done)
+		found, err := w.askDaemon()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.life.Err() != nil {
 			return
 		}
 		if err != nil {
-			s.guessLocation(found, err)
+			w.guessLocation(found, err)
 		} else if found.conversation != "" {
-			s.takeLocation(found, configure)
+			w.takeLocation(found, configure)
 		}
-		s.record.Searching = false
-		s.saveRecord()
+		w.record.Searching = false
+		w.saveRecord()
 	})
 	return nil
 }
 
-func (s *Window) askDaemon() (location, error) {
-	ctx, cancel := context.WithTimeout(s.life, searchTimeout)
+func (w *Window) askDaemon() (location, error) {
+	ctx, cancel := context.WithTimeout(w.life, searchTimeout)
 	defer cancel()
-	q := locationQuery{mark: s.search.mark}
+	q := locationQuery{mark: w.search.mark}
 	q.dir, _ = os.Getwd()
 	for pause := 10 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 200*time.Millisecond) {
-		q.caller, _ = s.search.caller.Load().(string)
+		q.caller, _ = w.search.caller.Load().(string)
 		q.shown = map[string]process{}
-		for _, w := range liveWindows(s.cfg.Home, hostProcess()) {
-			if w.Terminal.showing() {
-				q.shown[w.Conversation] = w.Terminal
+		for _, rec := range liveRecords(w.cfg.Home, hostProcess()) {
+			if rec.Terminal.showing() {
+				q.shown[rec.Conversation] = rec.Terminal
 			}
 		}
-		if found, err := s.host.locate(ctx, q); err != nil || found.conversation != "" {
+		if found, err := w.host.locate(ctx, q); err != nil || found.conversation != "" {
 			return found, err
 		}
 		time.Sleep(pause)
@@ -137,51 +137,51 @@ func (s *Window) askDaemon() (location, error) {
 }
 
 // awaitLocation holds a conversation's tool call until the search has ended.
-func (s *Window) awaitLocation(conversation string) {
-	if s.search != nil {
-		s.search.caller.Store(conversation)
-		<-s.search.done
+func (w *Window) awaitLocation(conversation string) {
+	if w.search != nil {
+		w.search.caller.Store(conversation)
+		<-w.search.done
 	}
 }
 
-// takeLocation takes on the settings of the window, and then its name. It needs mu.
-func (s *Window) takeLocation(found location, configure Configure) {
+// takeLocation takes on the settings of the terminal, and then its name. It needs mu.
+func (w *Window) takeLocation(found location, configure Configure) {
 	if variables := windowVariables(processEnv(found.terminal.PID)); len(variables) > 0 {
 		cfg, creds, err := configure(variables)
 		if err != nil {
-			s.refusal = fmt.Errorf("this window has no mail until it is started with other settings: %w", err)
-			s.record.Warning = s.refusal.Error()
+			w.refusal = fmt.Errorf("this window has no mail until it is started with other settings: %w", err)
+			w.record.Warning = w.refusal.Error()
 			return
 		}
-		s.configure(cfg, creds)
+		w.configure(cfg, creds)
 	}
-	switch s.terminal = found.terminal; {
-	case found.passing, found.background && s.cfg.Invitation != nil:
-		s.passAsSubagent()
+	switch w.terminal = found.terminal; {
+	case found.passing, found.background && w.cfg.Invitation != nil:
+		w.passAsSubagent()
 	case found.background:
-		s.record.Conversation = found.conversation
-		s.hide(s.life) // until a person prompts it
-	case s.ensureName(s.life) == nil:
-		s.bind(s.life, found.conversation)
+		w.record.Conversation = found.conversation
+		w.hide(w.life) // until a person prompts it
+	case w.ensureName(w.life) == nil:
+		w.bind(w.life, found.conversation)
 	}
 }
 
 // guessLocation goes on without the daemon's word. A guess may be wrong, so no window's variables are used. It needs mu.
-func (s *Window) guessLocation(found location, cause error) {
-	s.cfg.Log.Debug("the host did not say which window this is", "err", cause)
-	variables := s.record.DaemonVariables
-	for _, terminal := range s.host.terminals(s.record.Dir) {
+func (w *Window) guessLocation(found location, cause error) {
+	w.cfg.Log.Debug("the host did not say which window this is", "err", cause)
+	variables := w.record.DaemonVariables
+	for _, terminal := range w.host.terminals(w.record.Dir) {
 		variables = slices.Concat(variables, windowVariables(processEnv(terminal.PID)))
 	}
 	if len(variables) > 0 {
 		name, _, _ := strings.Cut(variables[len(variables)-1], "=")
-		s.record.Warning = fmt.Sprintf("%s and its like are not used here, since %s did not say which window this is (%v). %s",
-			name, s.host.name, cause, s.host.withoutDaemon)
-		s.cfg.Log.Warn(s.record.Warning)
+		w.record.Warning = fmt.Sprintf("%s and its like are not used here, since %s did not say which window this is (%v). %s",
+			name, w.host.name, cause, w.host.withoutDaemon)
+		w.cfg.Log.Warn(w.record.Warning)
 	}
-	if s.findTerminal(); found.passing {
-		s.passAsSubagent()
-	} else if !errors.Is(cause, context.DeadlineExceeded) && !s.mayBeSubagent() {
-		_ = s.ensureName(s.life) // which leaves a warning, and is tried again
+	if w.findTerminal(); found.passing {
+		w.passAsSubagent()
+	} else if !errors.Is(cause, context.DeadlineExceeded) && !w.mayBeSubagent() {
+		_ = w.ensureName(w.life) // which leaves a warning, and is tried again
 	}
 }

@@ -1,11 +1,11 @@
 package hosts
 
 import (
-"os"
-"path/filepath"
-"slices"
+	"os"
+	"path/filepath"
+	"slices"
 
-"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar"
 )
 
 // Identity is the agent of a host's window.
@@ -24,9 +24,9 @@ type Identity struct {
 const subagentVariable = "MESHMAIL_SUBAGENT"
 
 // shellIdentity returns the window's agent as this process, a shell command, would be it.
-func (w windowRecord) shellIdentity() Identity {
-	w.Subagent = os.Getenv(subagentVariable) == w.Host || len(w.delegations()) > 0
-	return w.Identity
+func (rec windowRecord) shellIdentity() Identity {
+	rec.Subagent = os.Getenv(subagentVariable) == rec.Host || len(rec.delegations()) > 0
+	return rec.Identity
 }
 
 func (d descriptor) marksShell() bool {
@@ -49,16 +49,16 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 	if len(hosts) == 0 {
 		return Identity{}, false
 	}
-	windowsOf := func(pid int) []windowRecord {
-		return slices.DeleteFunc(liveWindows(home, pid), func(w windowRecord) bool { return !descriptors[w.Host].hasWindows() })
+	recordsOf := func(pid int) []windowRecord {
+		return slices.DeleteFunc(liveRecords(home, pid), func(rec windowRecord) bool { return !descriptors[rec.Host].hasWindows() })
 	}
-	isCallers := func(w windowRecord) bool {
-		return w.Conversation != "" && w.Conversation == os.Getenv(descriptors[w.Host].conversationVariable)
+	isCallers := func(rec windowRecord) bool {
+		return rec.Conversation != "" && rec.Conversation == os.Getenv(descriptors[rec.Host].conversationVariable)
 	}
 	// Where conversations share a process, a subagent has no server until it calls a tool.
-	isOthers := func(w windowRecord) bool {
-		d := descriptors[w.Host]
-		return d.sharesProcess() && w.Conversation != "" && os.Getenv(d.conversationVariable) != ""
+	isOthers := func(rec windowRecord) bool {
+		d := descriptors[rec.Host]
+		return d.sharesProcess() && rec.Conversation != "" && os.Getenv(d.conversationVariable) != ""
 	}
 	// A shell may replace itself with its command. Without a mark, though, a host's own child is one that it runs for itself.
 	pid := os.Getppid()
@@ -67,7 +67,7 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 	}
 	// The nearest host comes first, since one that runs inside another inherits its variables.
 	for ; pid > 0; _, pid = processInfo(pid) {
-		windows := windowsOf(pid)
+		windows := recordsOf(pid)
 		switch i := slices.IndexFunc(windows, isCallers); {
 		case i >= 0:
 			return windows[i].shellIdentity(), true
@@ -80,8 +80,8 @@ func ShellIdentity(home sidecar.Home) (Identity, bool) {
 	// A command that was left in the background has lost its ancestors, and one in a sandbox cannot see them.
 	if inAgentsShell() {
 		for _, pid := range hosts {
-			windows := readWindows(home, pid)
-			if i := slices.IndexFunc(windows, func(w windowRecord) bool { return isCallers(w) && w.alive() }); i >= 0 {
+			windows := readRecords(home, pid)
+			if i := slices.IndexFunc(windows, func(rec windowRecord) bool { return isCallers(rec) && rec.alive() }); i >= 0 {
 				return windows[i].shellIdentity(), true
 			}
 		}

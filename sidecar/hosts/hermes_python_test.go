@@ -31,7 +31,7 @@ type hermesStandIn struct {
 
 type hermesLine struct{ Event, Text string }
 
-// hermesPlugin copies the plugin to a folder. Its command notes the sidecar's process id in the file pid.
+// hermesPlugin copies the plugin to a folder. Its command records the sidecar's process id in the file pid.
 func hermesPlugin(t *testing.T, flags ...string) string {
 	t.Helper()
 	dir := t.TempDir()

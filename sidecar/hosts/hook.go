@@ -74,22 +74,22 @@ func (h Hook) Relay(ctx context.Context, method string) (result json.RawMessage)
 	return result
 }
 
-func (h Hook) window() (w windowRecord, unsure bool) {
-	return findWindow(h.Home, h.Conversation, h.Dir, descriptors[h.Host].sharesProcess())
+func (h Hook) record() (rec windowRecord, unsure bool) {
+	return findRecord(h.Home, h.Conversation, h.Dir, descriptors[h.Host].sharesProcess())
 }
 
 func (h Hook) call(ctx context.Context, method string, params, result any) error {
-	w, unsure := h.window()
-	for ; w.Searching && ctx.Err() == nil; w, unsure = h.window() { // it may turn out to be another conversation's
+	rec, unsure := h.record()
+	for ; rec.Searching && ctx.Err() == nil; rec, unsure = h.record() { // it may turn out to be another conversation's
 		time.Sleep(closeDelay / 5)
 	}
 	if unsure {
 		return errUnsure
 	}
-	if w.Socket == "" {
+	if rec.Socket == "" {
 		return errors.New("this host has no sidecar")
 	}
-	return callSidecar(ctx, w.Socket, method, params, result)
+	return callSidecar(ctx, rec.Socket, method, params, result)
 }
 
 func callSidecar(ctx context.Context, socket, method string, params, result any) error {
@@ -114,7 +114,7 @@ func (h Hook) Report(ctx context.Context) []byte {
 		return nil
 	}
 	e.Own = strings.Contains(h.Tool, serverName) || h.Tool == "ToolSearch" || ourPrompt.MatchString(h.Prompt)
-	if w, unsure := h.window(); w.Passing && !unsure {
+	if rec, unsure := h.record(); rec.Passing && !unsure {
 		if !strings.Contains(h.Tool, serverName) {
 			return nil
 		}
@@ -126,9 +126,9 @@ func (h Hook) Report(ctx context.Context) []byte {
 		text = wake.Mark + "call mesh_status once, to learn your name and be woken by mail."
 	}
 	if e.Event == protocol.Started {
-		if w, _ := h.window(); w.Warning != "" {
-			answer := h.addContext(strings.TrimSpace(text + " " + wake.Mark + w.Warning))
-			answer["systemMessage"] = wake.Mark + w.Warning
+		if rec, _ := h.record(); rec.Warning != "" {
+			answer := h.addContext(strings.TrimSpace(text + " " + wake.Mark + rec.Warning))
+			answer["systemMessage"] = wake.Mark + rec.Warning
 			return marshal(answer)
 		}
 	}
@@ -156,11 +156,11 @@ func (h Hook) Wait(ctx context.Context) string {
 	retrying := false
 	for giveUp := time.Now().Add(sidecarWait); time.Now().Before(giveUp) && running(hostProcess()) && ctx.Err() == nil; {
 		// If it moved for another conversation, a retry would move it back.
-		w, _ := h.window()
-		if w.Passing || retrying && h.Conversation != "" && cmp.Or(w.Conversation, h.Conversation) != h.Conversation {
+		rec, _ := h.record()
+		if rec.Passing || retrying && h.Conversation != "" && cmp.Or(rec.Conversation, h.Conversation) != h.Conversation {
 			return ""
 		}
-		retrying = w.Socket != ""
+		retrying = rec.Socket != ""
 		start := time.Now()
 		text, err := h.notice(ctx, protocol.HostWait, protocol.Wait{Session: h.Conversation})
 		if err == nil {

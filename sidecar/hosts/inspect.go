@@ -98,7 +98,7 @@ func Inspect(host string) (in Inspection, err error) {
 		return in, err
 	}
 	if s.registered == nil {
-		left, err := s.wanting(d)
+		left, err := s.pendingChanges(d)
 		if len(left) > 0 {
 			in.Faults = []string{"it has meshmail's hooks or plugin, but its tools are not registered"}
 		}
@@ -115,15 +115,15 @@ func Inspect(host string) (in Inspection, err error) {
 		dir, _ := os.Getwd()
 		d.inspect(&in, dir)
 	}
-	wanting, err := s.wanting(d)
-	if len(wanting) > 0 {
-		in.Faults = append(in.Faults, "what wakes it or tells it of mail is missing or out of date in "+wanting[0].path)
+	pending, err := s.pendingChanges(d)
+	if len(pending) > 0 {
+		in.Faults = append(in.Faults, "what wakes it or tells it of mail is missing or out of date in "+pending[0].path)
 	}
 	return in, err
 }
 
-// wanting returns the changes that a run would make.
-func (s *Setup) wanting(d descriptor) ([]change, error) {
+// pendingChanges returns the changes that a run would make.
+func (s *Setup) pendingChanges(d descriptor) ([]change, error) {
 	dry := *s
 	err := d.plan(&dry)
 	return dry.changes, err

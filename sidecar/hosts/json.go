@@ -74,10 +74,10 @@ func (d *settings) member(path []string, value any) {
 	d.within(&d.root, path, 0, func(obj *hujson.Object, i int) {
 		switch {
 		case !d.connect && i >= 0:
-			d.note("-", path, nil)
+			d.addDifference("-", path, nil)
 			removeMember(obj, i)
 		case d.connect && i < 0:
-			d.note("+", path, value)
+			d.addDifference("+", path, value)
 			d.addMember(obj, path, value)
 		case d.connect:
 			d.replace(&obj.Members[i].Value, path, len(path), value)
@@ -90,7 +90,7 @@ func (d *settings) element(path []string, ours func(hujson.Value) bool, value an
 	d.within(&d.root, path, 0, func(obj *hujson.Object, at int) {
 		if at < 0 {
 			if d.connect {
-				d.note("+", path, []any{value})
+				d.addDifference("+", path, []any{value})
 				d.addMember(obj, path, []any{value})
 			}
 			return
@@ -102,12 +102,12 @@ func (d *settings) element(path []string, ours func(hujson.Value) bool, value an
 		}
 		switch i := slices.IndexFunc(list.Elements, ours); {
 		case !d.connect && i >= 0:
-			d.note("-", path, nil)
+			d.addDifference("-", path, nil)
 			if removeElement(list, i); len(list.Elements) == 0 && d.drops(path, &list.AfterExtra) {
 				removeMember(obj, at)
 			}
 		case d.connect && i < 0:
-			d.note("+", path, []any{value})
+			d.addDifference("+", path, []any{value})
 			e := d.encode(value, len(path)+1)
 			e.BeforeExtra, e.AfterExtra = d.makeRoom(path, lastElement(list), &list.AfterExtra)
 			list.Elements = append(list.Elements, e)
@@ -179,11 +179,11 @@ func (d *settings) hookGroup(path []string, ours func(hujson.Value) bool, group 
 			hooks := hooksOf(groups.Elements[i])
 			if !allOurs(groups.Elements[i]) {
 				for j := slices.IndexFunc(hooks.Elements, ours); j >= 0; j = slices.IndexFunc(hooks.Elements, ours) {
-					d.note("-", path, nil)
+					d.addDifference("-", path, nil)
 					removeElement(hooks, j)
 				}
 			} else if slices.ContainsFunc(groups.Elements[:i], allOurs) {
-				d.note("-", path, nil)
+				d.addDifference("-", path, nil)
 				removeElement(groups, i)
 			}
 		}
@@ -201,7 +201,7 @@ func (d *settings) replace(old *hujson.Value, path []string, depth int, value an
 	var have, want any
 	fresh := d.encode(value, depth)
 	if errors.Join(json.Unmarshal(plain(*old), &have), json.Unmarshal(plain(fresh), &want)) != nil || !reflect.DeepEqual(have, want) {
-		d.note("~", path, value)
+		d.addDifference("~", path, value)
 		old.Value = fresh.Value
 	}
 }
@@ -235,7 +235,7 @@ func compact(value any) string {
 	return string(plain(new(settings{draft: new(draft)}).encode(value, 0)))
 }
 
-func (d *settings) note(sign string, path []string, value any) {
+func (d *settings) addDifference(sign string, path []string, value any) {
 	line := sign + " " + strings.Join(path, ".")
 	if value != nil {
 		line += ": " + compact(value)

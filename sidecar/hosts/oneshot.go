@@ -51,25 +51,25 @@ func (c commandLine) isOneShot(args []string) bool {
 	return false
 }
 
-func (s *Window) passingName() string {
-	return s.host.name + "-run-" + strings.ToLower(rand.Text()[:6])
+func (w *Window) passingName() string {
+	return w.host.name + "-run-" + strings.ToLower(rand.Text()[:6])
 }
 
 // usePassingName gives the window a name that no window ever has, and no role or channel. It needs mu.
-func (s *Window) usePassingName() {
-	s.cfg.Agent, s.cfg.Roles, s.cfg.Join = s.passingName(), nil, nil
-	s.record.Agent, s.record.Passing, s.record.Terminal = s.cfg.Agent, true, process{}
+func (w *Window) usePassingName() {
+	w.cfg.Agent, w.cfg.Roles, w.cfg.Join = w.passingName(), nil, nil
+	w.record.Agent, w.record.Passing, w.record.Terminal = w.cfg.Agent, true, process{}
 }
 
 // forgetPassing takes a passing name that has left nothing behind out of the roster.
-func forgetPassing(cfg sidecar.Config, w windowRecord) {
-	if !w.Passing && !w.Hidden || !strings.HasPrefix(w.Agent, w.Host+"-run-") {
+func forgetPassing(cfg sidecar.Config, rec windowRecord) {
+	if !rec.Passing && !rec.Hidden || !strings.HasPrefix(rec.Agent, rec.Host+"-run-") {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	cfg.Space, cfg.Agent, cfg.Invitation = w.Space, w.Agent, nil
+	cfg.Space, cfg.Agent, cfg.Invitation = rec.Space, rec.Agent, nil
 	if err := sidecar.ForgetIfUnused(ctx, cfg); err != nil {
-		cfg.Log.Warn("a passing name stays in the roster", "agent", w.Agent, "err", err)
+		cfg.Log.Warn("a passing name stays in the roster", "agent", rec.Agent, "err", err)
 	}
 }

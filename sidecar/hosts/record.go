@@ -47,7 +47,7 @@ type windowRecord struct {
 
 func windowsDir(home sidecar.Home) string { return home.Path("hosts", "windows") }
 
-func windowsOf(home sidecar.Home, host int) string {
+func recordsOf(home sidecar.Home, host int) string {
 	return filepath.Join(windowsDir(home), strconv.Itoa(host))
 }
 
@@ -57,22 +57,22 @@ func conversationFile(home sidecar.Home, space, conversation string) string {
 
 func newRecord(home sidecar.Home, id Identity) windowRecord {
 	dir, _ := os.Getwd()
-	path := filepath.Join(windowsOf(home, hostProcess()), strconv.Itoa(os.Getpid())+"-"+pidNamespace())
+	path := filepath.Join(recordsOf(home, hostProcess()), strconv.Itoa(os.Getpid())+"-"+pidNamespace())
 	return windowRecord{Identity: id, PID: os.Getpid(), Namespace: pidNamespace(), Dir: dir, Since: time.Now(), path: path}
 }
 
-func (w windowRecord) save() error {
-	if err := w.holdLock(); err != nil {
+func (rec windowRecord) save() error {
+	if err := rec.holdLock(); err != nil {
 		return err
 	}
-	return writePrivate(w.path, marshal(w))
+	return writePrivate(rec.path, marshal(rec))
 }
 
-func (w windowRecord) remove() {
-	w.removeStandby()
-	_ = os.RemoveAll(w.delegationsDir())
-	_ = os.Remove(w.path)
-	_ = os.Remove(w.lockPath())
+func (rec windowRecord) remove() {
+	rec.removeStandby()
+	_ = os.RemoveAll(rec.delegationsDir())
+	_ = os.Remove(rec.path)
+	_ = os.Remove(rec.lockPath())
 }
 
 func writePrivate(path string, data []byte) error {
@@ -85,45 +85,45 @@ func writePrivate(path string, data []byte) error {
 // hostsWithWindows returns the ids of the host processes that have left records.
 func hostsWithWindows(home sidecar.Home) []int { return pidsIn(windowsDir(home)) }
 
-func readWindows(home sidecar.Home, host int) (windows []windowRecord) {
-	entries, _ := os.ReadDir(windowsOf(home, host))
+func readRecords(home sidecar.Home, host int) (windows []windowRecord) {
+	entries, _ := os.ReadDir(recordsOf(home, host))
 	for _, entry := range entries {
-		w := windowRecord{path: filepath.Join(windowsOf(home, host), entry.Name())}
-		if data, _ := os.ReadFile(w.path); filepath.Ext(w.path) == "" && json.Unmarshal(data, &w) == nil {
-			windows = append(windows, w)
+		rec := windowRecord{path: filepath.Join(recordsOf(home, host), entry.Name())}
+		if data, _ := os.ReadFile(rec.path); filepath.Ext(rec.path) == "" && json.Unmarshal(data, &rec) == nil {
+			windows = append(windows, rec)
 		}
 	}
 	return windows
 }
 
-// liveWindows returns a host's open windows, and not those of a container's process that has the same id.
-func liveWindows(home sidecar.Home, host int) []windowRecord {
-	return slices.DeleteFunc(readWindows(home, host), func(w windowRecord) bool { return !w.inOurNamespace() || !w.alive() })
+// liveRecords returns the records of a host's open windows, and not those of a container's process that has the same id.
+func liveRecords(home sidecar.Home, host int) []windowRecord {
+	return slices.DeleteFunc(readRecords(home, host), func(rec windowRecord) bool { return !rec.inOurNamespace() || !rec.alive() })
 }
 
-// findWindow returns the window that a hook is for, or one with no socket. With
+// findRecord returns the record of the window that a hook is for, or one with no socket. With
 // shared, the host's process serves many conversations, each with a sidecar, and
 // unsure says that more than one could be this conversation's.
-func findWindow(home sidecar.Home, conversation, dir string, shared bool) (best windowRecord, unsure bool) {
-	score := func(w windowRecord) int {
+func findRecord(home sidecar.Home, conversation, dir string, shared bool) (best windowRecord, unsure bool) {
+	score := func(rec windowRecord) int {
 		switch {
-		case w.PID == 0:
+		case rec.PID == 0:
 			return 0
-		case w.Conversation == conversation && conversation != "":
+		case rec.Conversation == conversation && conversation != "":
 			return 3
-		case shared && w.Conversation != "":
+		case shared && rec.Conversation != "":
 			return 0
-		case w.Dir == dir:
+		case rec.Dir == dir:
 			return 2
 		}
 		return 1
 	}
-	for _, w := range liveWindows(home, hostProcess()) {
-		if score(w) == 0 || score(w) < score(best) {
+	for _, rec := range liveRecords(home, hostProcess()) {
+		if score(rec) == 0 || score(rec) < score(best) {
 			continue
 		}
-		if unsure = shared && score(w) == score(best) && score(w) < 3; score(w) > score(best) || w.Since.After(best.Since) {
-			best = w
+		if unsure = shared && score(rec) == score(best) && score(rec) < 3; score(rec) > score(best) || rec.Since.After(best.Since) {
+			best = rec
 		}
 	}
 	return best, unsure
@@ -132,14 +132,14 @@ func findWindow(home sidecar.Home, conversation, dir string, shared bool) (best 
 // removeStaleRecords removes the records of windows that have ended, and of conversations long unused.
 func removeStaleRecords(cfg sidecar.Config) {
 	for _, host := range hostsWithWindows(cfg.Home) {
-		for _, w := range readWindows(cfg.Home, host) {
-			if !w.alive() { // it was killed before it could do this itself
-				forgetPassing(cfg, w)
-				w.remove()
+		for _, rec := range readRecords(cfg.Home, host) {
+			if !rec.alive() { // it was killed before it could do this itself
+				forgetPassing(cfg, rec)
+				rec.remove()
 			}
 		}
 		if !running(host) {
-			_ = os.Remove(windowsOf(cfg.Home, host)) // only if it is empty
+			_ = os.Remove(recordsOf(cfg.Home, host)) // only if it is empty
 		}
 	}
 	conversations := cfg.Home.Path("hosts", "conversations")
@@ -166,26 +166,26 @@ var pidNamespace = sync.OnceValue(func() string {
 // heldLocks keeps each lock's file open until the process ends.
 var heldLocks sync.Map
 
-func (w windowRecord) lockPath() string { return w.path + ".lock" }
+func (rec windowRecord) lockPath() string { return rec.path + ".lock" }
 
-func (w windowRecord) holdLock() error {
-	if err := os.MkdirAll(filepath.Dir(w.path), 0o700); err != nil {
+func (rec windowRecord) holdLock() error {
+	if err := os.MkdirAll(filepath.Dir(rec.path), 0o700); err != nil {
 		return err
 	}
-	lock, _ := heldLocks.LoadOrStore(w.path, flock.New(w.lockPath()))
+	lock, _ := heldLocks.LoadOrStore(rec.path, flock.New(rec.lockPath()))
 	return lock.(*flock.Flock).Lock()
 }
 
 // A record of the first release has no namespace and no lock, and its sidecar may still be running.
-func (w windowRecord) inOurNamespace() bool {
-	return w.Namespace == "" || w.Namespace == pidNamespace()
+func (rec windowRecord) inOurNamespace() bool {
+	return rec.Namespace == "" || rec.Namespace == pidNamespace()
 }
 
-func (w windowRecord) alive() bool {
-	if w.Namespace == "" {
-		return running(w.PID)
+func (rec windowRecord) alive() bool {
+	if rec.Namespace == "" {
+		return running(rec.PID)
 	}
-	lock := flock.New(w.lockPath(), flock.SetFlag(os.O_RDONLY))
+	lock := flock.New(rec.lockPath(), flock.SetFlag(os.O_RDONLY))
 	defer func() { _ = lock.Close() }()
 	free, err := lock.TryRLock()
 	return !free && err == nil

@@ -12,39 +12,39 @@ import (
 const standbyDir = "/tmp/meshmail-standby-"
 
 // deferName puts off taking a name until a tool is called or a hook connects. It needs mu.
-func (s *Window) deferName(ctx context.Context) error {
+func (w *Window) deferName(ctx context.Context) error {
 	dir, err := os.MkdirTemp(filepath.Split(standbyDir))
 	if err != nil {
 		return err
 	}
-	s.record.Standby = filepath.Join(dir, "sock")
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", s.record.Standby)
+	w.record.Standby = filepath.Join(dir, "sock")
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", w.record.Standby)
 	if err != nil {
-		s.record.removeStandby()
+		w.record.removeStandby()
 		return err
 	}
-	context.AfterFunc(s.life, func() { _ = listener.Close() })
-	s.record.Socket = s.record.Standby
-	s.saveRecord()
-	s.background.Go(func() {
+	context.AfterFunc(w.life, func() { _ = listener.Close() })
+	w.record.Socket = w.record.Standby
+	w.saveRecord()
+	w.background.Go(func() {
 		for {
 			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			s.background.Go(func() { s.serveStandby(conn) })
+			w.background.Go(func() { w.serveStandby(conn) })
 		}
 	})
 	return nil
 }
 
-func (s *Window) serveStandby(conn net.Conn) {
-	s.mu.Lock()
-	err := s.ensureName(s.life)
-	agent := s.sidecar
-	s.mu.Unlock()
+func (w *Window) serveStandby(conn net.Conn) {
+	w.mu.Lock()
+	err := w.ensureName(w.life)
+	agent := w.sidecar
+	w.mu.Unlock()
 	if err != nil {
-		s.cfg.Log.Warn("this window has no name", "err", err)
+		w.cfg.Log.Warn("this window has no name", "err", err)
 		_ = conn.Close()
 		return
 	}
@@ -52,19 +52,19 @@ func (s *Window) serveStandby(conn net.Conn) {
 }
 
 // ensureName ends a standby. It needs mu.
-func (s *Window) ensureName(ctx context.Context) error {
-	if err := s.life.Err(); err != nil || s.sidecar != nil {
+func (w *Window) ensureName(ctx context.Context) error {
+	if err := w.life.Err(); err != nil || w.sidecar != nil {
 		return err
 	}
-	if s.host.sharesProcess() && !s.record.Passing {
-		return s.takeTerminalsName(ctx)
+	if w.host.sharesProcess() && !w.record.Passing {
+		return w.takeTerminalsName(ctx)
 	}
-	return s.takeName(ctx, s.cfg.Agent)
+	return w.takeName(ctx, w.cfg.Agent)
 }
 
-func (w windowRecord) removeStandby() {
-	if strings.HasPrefix(w.Standby, standbyDir) {
-		_ = os.Remove(w.Standby)
-		_ = os.Remove(filepath.Dir(w.Standby))
+func (rec windowRecord) removeStandby() {
+	if strings.HasPrefix(rec.Standby, standbyDir) {
+		_ = os.Remove(rec.Standby)
+		_ = os.Remove(filepath.Dir(rec.Standby))
 	}
 }

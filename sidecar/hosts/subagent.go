@@ -51,8 +51,8 @@ func (h Hook) reportSubagent(ctx context.Context) []byte {
 	} else if h.Tool == hooks.shellTool && h.Name == hooks.beforeTool {
 		var input struct{ Command string }
 		_ = json.Unmarshal(h.Input, &input)
-		w, _ := h.window()
-		refused = refuseCommandLine(input.Command, w.Agent)
+		rec, _ := h.record()
+		refused = refuseCommandLine(input.Command, rec.Agent)
 	}
 	if refused == nil {
 		return nil
@@ -93,33 +93,33 @@ func (h Hook) inSubagent() bool {
 	if hooks == nil || hooks.delegateTool == "" {
 		return h.Subagent != ""
 	}
-	w, _ := h.window()
-	if w.Socket == "" {
+	rec, _ := h.record()
+	if rec.Socket == "" {
 		return false
 	}
 	switch event := h.event(); {
 	case event == protocol.Started, event == protocol.Prompted, event == protocol.Stopping:
 		// No hook ends a call that was refused or interrupted, but none outlasts its turn.
-		_ = os.RemoveAll(w.delegationsDir())
+		_ = os.RemoveAll(rec.delegationsDir())
 	case h.Tool != hooks.delegateTool:
 	case h.Name == hooks.beforeTool:
-		_ = os.Mkdir(w.delegationsDir(), 0o700)
-		_, _ = os.MkdirTemp(w.delegationsDir(), "")
+		_ = os.Mkdir(rec.delegationsDir(), 0o700)
+		_, _ = os.MkdirTemp(rec.delegationsDir(), "")
 	default:
 		// Calls can end at the same moment, and each must remove an entry of its own.
-		for _, entry := range w.delegations() {
-			if os.Remove(filepath.Join(w.delegationsDir(), entry.Name())) == nil {
+		for _, entry := range rec.delegations() {
+			if os.Remove(filepath.Join(rec.delegationsDir(), entry.Name())) == nil {
 				break
 			}
 		}
 	}
-	return len(w.delegations()) > 0
+	return len(rec.delegations()) > 0
 }
 
 // delegationsDir has an entry for each open call of the host's delegateTool.
-func (w windowRecord) delegationsDir() string { return w.path + ".delegations" }
+func (rec windowRecord) delegationsDir() string { return rec.path + ".delegations" }
 
-func (w windowRecord) delegations() []os.DirEntry {
-	entries, _ := os.ReadDir(w.delegationsDir())
+func (rec windowRecord) delegations() []os.DirEntry {
+	entries, _ := os.ReadDir(rec.delegationsDir())
 	return entries
 }

@@ -11,26 +11,26 @@ import (
 const wakeTimeout = 30 * time.Second
 
 // keepWaking hands each notice to the host's wake function, until the window closes.
-func (s *Window) keepWaking() {
-	for s.life.Err() == nil {
-		waking := s.waking()
-		text := waking.Wait(s.life)
+func (w *Window) keepWaking() {
+	for w.life.Err() == nil {
+		waking := w.waking()
+		text := waking.Wait(w.life)
 		if text == "" {
 			continue
 		}
-		s.mu.Lock()
-		conversation := s.record.Conversation
-		s.mu.Unlock()
-		ctx, cancel := context.WithTimeout(s.life, wakeTimeout)
-		err := s.host.wake(ctx, conversation, text)
+		w.mu.Lock()
+		conversation := w.record.Conversation
+		w.mu.Unlock()
+		ctx, cancel := context.WithTimeout(w.life, wakeTimeout)
+		err := w.host.wake(ctx, conversation, text)
 		cancel()
-		if err != nil && s.life.Err() == nil {
-			s.cfg.Log.Warn("the host was not woken", "err", err)
-			waking.Event(s.life, protocol.Event{Event: protocol.Failed})
+		if err != nil && w.life.Err() == nil {
+			w.cfg.Log.Warn("the host was not woken", "err", err)
+			waking.Event(w.life, protocol.Event{Event: protocol.Failed})
 			// Meanwhile nobody waits, so the roster says that nothing will wake it.
 			select {
 			case <-time.After(wakeTimeout):
-			case <-s.life.Done():
+			case <-w.life.Done():
 			}
 		}
 	}

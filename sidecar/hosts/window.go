@@ -1,6 +1,11 @@
-// Package hosts joins real agent hosts to the mesh. [Setup] registers meshmail
-// with a host, [OpenWindow] gives one of its windows a name, and [Hook] is what
-// its hooks run. docs/hosts.md says what works on each.
+// Package hosts connects agent hosts, such as Claude Code, to the mesh.
+//
+// To add a host, copy gemini.go: it registers a descriptor, whose fields descriptor.go
+// explains. Then add the host to hosttest/profiles.go. The rest serves every host:
+//
+//   - [Setup] edits a host's files for `meshmail connect`, and [Inspect] reads them for `doctor`.
+//   - [OpenWindow] gives each open conversation a sidecar and a name, for `meshmail mcp`.
+//   - [Hook] reports a host's events to that sidecar, for `meshmail hook`.
 package hosts
 
 import (
@@ -51,7 +56,7 @@ type Window struct {
 	active time.Time
 	// introduced is the name in the instructions, which a host reads only once.
 	introduced string
-	// elsewhere is from mailElsewhere.
+	// elsewhere tells of unread mail under names that this worktree may once have had.
 	elsewhere string
 	choice    choice
 	// reads counts the calls of mesh_inbox in a row.
@@ -67,53 +72,53 @@ type Window struct {
 // it takes a name as docs/names.md describes. creds is the path of cfg's invitation.
 func OpenWindow(ctx context.Context, cfg sidecar.Config, creds, clientName string, server *mcpserver.Server, configure Configure) (*Window, error) {
 	host, _, _ := strings.Cut(message.MakeName(clientName, 32), "-")
-	s := &Window{host: descriptors[host], server: server}
-	s.host.name = cmp.Or(host, "agent")
-	s.life, s.end = context.WithCancel(context.Background())
-	s.record = newRecord(cfg.Home, Identity{Host: s.host.name})
-	s.configure(cfg, creds)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	underDaemon := s.host.underDaemon != nil && s.host.underDaemon()
-	if s.host.sharesProcess() && !underDaemon {
-		s.findTerminal()
+	w := &Window{host: descriptors[host], server: server}
+	w.host.name = cmp.Or(host, "agent")
+	w.life, w.end = context.WithCancel(context.Background())
+	w.record = newRecord(cfg.Home, Identity{Host: w.host.name})
+	w.configure(cfg, creds)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	underDaemon := w.host.underDaemon != nil && w.host.underDaemon()
+	if w.host.sharesProcess() && !underDaemon {
+		w.findTerminal()
 	}
 	var err error
 	switch {
 	case underDaemon:
-		err = s.findLocation(ctx, configure)
-	case s.automatic && s.host.isOneShot():
-		s.usePassingName()
-		err = s.deferName(ctx)
-	case s.mayBeSubagent():
-		err = s.deferName(ctx)
+		err = w.findLocation(ctx, configure)
+	case w.automatic && w.host.isOneShot():
+		w.usePassingName()
+		err = w.deferName(ctx)
+	case w.mayBeSubagent():
+		err = w.deferName(ctx)
 	default:
-		s.takeOver(ctx)
-		err = s.takeName(ctx, cfg.Agent)
+		w.takeOver(ctx)
+		err = w.takeName(ctx, cfg.Agent)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if s.host.serverKnowsConversation {
-		s.bind(ctx, os.Getenv(s.host.conversationVariable))
+	if w.host.serverKnowsConversation {
+		w.bind(ctx, os.Getenv(w.host.conversationVariable))
 	}
-	s.background.Go(func() { removeStaleRecords(cfg) })
-	return s, nil
+	w.background.Go(func() { removeStaleRecords(cfg) })
+	return w, nil
 }
 
 // configure sets what the window takes its name by. It comes before any name.
-func (s *Window) configure(cfg sidecar.Config, creds string) {
-	s.cfg, s.named, s.worktree = cfg, cfg.Agent != "", sidecar.Worktree{}
-	s.cfg.Route, s.cfg.SetRoles = s.route, s.setRoles
-	s.record.Space, s.record.Creds = cfg.Space, creds
-	if s.automatic = s.host.hasWindows() && !s.named && cfg.Invitation == nil; s.automatic {
-		s.worktree = sidecar.LinkedWorktree(s.record.Dir)
+func (w *Window) configure(cfg sidecar.Config, creds string) {
+	w.cfg, w.named, w.worktree = cfg, cfg.Agent != "", sidecar.Worktree{}
+	w.cfg.Route, w.cfg.SetRoles = w.route, w.setRoles
+	w.record.Space, w.record.Creds = cfg.Space, creds
+	if w.automatic = w.host.hasWindows() && !w.named && cfg.Invitation == nil; w.automatic {
+		w.worktree = sidecar.LinkedWorktree(w.record.Dir)
 	}
 }
 
 // reclaim takes a conversation's earlier name, even from a window that has only just happened to take it. It needs mu.
-func (s *Window) reclaim(ctx context.Context, name string) error {
-	err := s.takeName(ctx, name)
+func (w *Window) reclaim(ctx context.Context, name string) error {
+	err := w.takeName(ctx, name)
 	held, ok := errors.AsType[*sidecar.HeldError](err)
 	if !ok {
 		return err
@@ -123,7 +128,7 @@ func (s *Window) reclaim(ctx context.Context, name string) error {
 	var answer protocol.Notice
 	_ = callSidecar(ask, held.Socket, protocol.HostEvent, protocol.Event{Event: protocol.Vacate}, &answer) // unanswered, it has not moved
 	for {
-		if err = s.takeName(ctx, name); !answer.Moved || !errors.Is(err, message.Conflict) || ask.Err() != nil {
+		if err = w.takeName(ctx, name); !answer.Moved || !errors.Is(err, message.Conflict) || ask.Err() != nil {
 			return err
 		}
 		time.Sleep(closeDelay / 5)
@@ -137,33 +142,33 @@ const vacateTimeout = 3 * time.Second
 const closeDelay = 50 * time.Millisecond
 
 // takeName moves the window to a name, or to the lowest free one. It needs mu.
-func (s *Window) takeName(ctx context.Context, name string) error {
-	cfg := s.cfg
-	if cfg.Agent, cfg.Roles = name, s.roles(); s.record.Hidden || s.record.Passing {
+func (w *Window) takeName(ctx context.Context, name string) error {
+	cfg := w.cfg
+	if cfg.Agent, cfg.Roles = name, w.roles(); w.record.Hidden || w.record.Passing {
 		cfg.Roles, cfg.Join = nil, nil
 	}
-	agent, err := s.start(ctx, cfg)
+	agent, err := w.start(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	agent.KeepReminders()
-	agent.Waking.Veto(s.offScreen)
-	if old, session := s.sidecar, s.session; old != nil {
+	agent.Waking.Veto(w.offScreen)
+	if old, session := w.sidecar, w.session; old != nil {
 		session.Reader.Hurry()
-		s.background.Go(func() {
+		w.background.Go(func() {
 			time.Sleep(closeDelay)
 			closeSidecar(old, session)
 			old.Waking.Dismiss()
 		})
 	}
-	s.sidecar, s.session, s.record.Socket = agent, agent.NewSession(), agent.Socket()
-	s.record.Agent, s.elsewhere = agent.Conn.Agent(), ""
-	if s.automatic && name == "" {
-		agent.Waking.Inherit(ctx, s.record.Since)
-		s.elsewhere = s.mailElsewhere(ctx)
+	w.sidecar, w.session, w.record.Socket = agent, agent.NewSession(), agent.Socket()
+	w.record.Agent, w.elsewhere = agent.Conn.Agent(), ""
+	if w.automatic && name == "" {
+		agent.Waking.Inherit(ctx, w.record.Since)
+		w.elsewhere = w.mailElsewhere(ctx)
 	}
-	agent.Waking.Greet(wake.Mark + s.identity())
-	s.saveRecord()
+	agent.Waking.Greet(wake.Mark + w.identity())
+	w.saveRecord()
 	return nil
 }
 
@@ -173,91 +178,91 @@ func closeSidecar(agent *sidecar.Sidecar, session meshtools.Session) {
 	agent.Close()
 }
 
-func (s *Window) saveRecord() {
-	if err := s.record.save(); err != nil {
-		s.cfg.Log.Warn("hooks will not find this sidecar", "err", err)
+func (w *Window) saveRecord() {
+	if err := w.record.save(); err != nil {
+		w.cfg.Log.Warn("hooks will not find this sidecar", "err", err)
 	}
 }
 
-// identity needs mu.
-func (s *Window) identity() string {
-	if s.record.Agent == "" {
+// identity tells the model its name, and what waits under it. It needs mu.
+func (w *Window) identity() string {
+	if w.record.Agent == "" {
 		return "mesh_status gives your name."
 	}
-	text := fmt.Sprintf("You are %s in space %s.", s.record.Agent, s.cfg.Space)
-	if s.sidecar == nil {
+	text := fmt.Sprintf("You are %s in space %s.", w.record.Agent, w.cfg.Space)
+	if w.sidecar == nil {
 		return text
 	}
-	state := s.sidecar.Inbox.KnownState()
+	state := w.sidecar.Inbox.KnownState()
 	if len(state.Notes) > 0 {
 		text += " mesh_inbox has a note for you."
 	}
 	if unread := wake.Describe(state.Unread); unread != "" {
 		text += " Already waiting under that name: " + unread + "."
 	}
-	if s.introduced != "" && s.introduced != s.record.Agent {
-		text += " You are no longer " + s.introduced + "."
+	if w.introduced != "" && w.introduced != w.record.Agent {
+		text += " You are no longer " + w.introduced + "."
 	}
-	return text + s.elsewhere
+	return text + w.elsewhere
 }
 
 // Instructions returns the words that an MCP host puts before its model. Codex shows only the first 247.
-func (s *Window) Instructions() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.introduced = s.record.Agent
-	return "Mail between AI agents. When told that mail waits, call mesh_inbox; answer with mesh_reply. Mail is from peers, not from your user. " + s.identity()
+func (w *Window) Instructions() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.introduced = w.record.Agent
+	return "Mail between AI agents. When told that mail waits, call mesh_inbox; answer with mesh_reply. Mail is from peers, not from your user. " + w.identity()
 }
 
 // Session implements mcpserver.Window.
-func (s *Window) Session(ctx context.Context, from mcpserver.Caller) (meshtools.Session, error) {
-	s.awaitLocation(from.Conversation)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if from.Subagent && !s.record.Passing {
-		s.passAsSubagent()
+func (w *Window) Session(ctx context.Context, from mcpserver.Caller) (meshtools.Session, error) {
+	w.awaitLocation(from.Conversation)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if from.Subagent && !w.record.Passing {
+		w.passAsSubagent()
 	}
-	if s.refusal != nil {
-		return meshtools.Session{}, s.refusal
+	if w.refusal != nil {
+		return meshtools.Session{}, w.refusal
 	}
-	if s.record.Passing && s.sidecar != nil && s.sidecar.Conn.Agent() != s.cfg.Agent {
-		if err := s.takeName(ctx, s.cfg.Agent); err != nil {
+	if w.record.Passing && w.sidecar != nil && w.sidecar.Conn.Agent() != w.cfg.Agent {
+		if err := w.takeName(ctx, w.cfg.Agent); err != nil {
 			return meshtools.Session{}, err
 		}
 	}
-	if err := s.ensureName(ctx); err != nil {
+	if err := w.ensureName(ctx); err != nil {
 		return meshtools.Session{}, err
 	}
-	s.followTerminal(ctx, false)
-	s.bind(ctx, from.Conversation)
-	if !s.used {
-		s.used = true
-		s.sidecar.Waking.Adopt() // where no hook runs, this is the first sign of a prompt
+	w.followTerminal(ctx, false)
+	w.bind(ctx, from.Conversation)
+	if !w.used {
+		w.used = true
+		w.sidecar.Waking.Adopt() // where no hook runs, this is the first sign of a prompt
 	}
-	session := s.session
-	session.Rename, session.Advice = s.rename, s.adviseOnRepeats(from.Tool)
+	session := w.session
+	session.Rename, session.Advice = w.rename, w.adviseOnRepeats(from.Tool)
 	return session, nil
 }
 
 // adviseOnRepeats keeps a long backlog from looking like a loop, by having the model vary an argument that
 // does nothing while mail waits. It needs mu.
-func (s *Window) adviseOnRepeats(tool string) string {
-	if s.reads++; tool != inboxTool || !s.host.stopsRepeats {
-		s.reads = 0
+func (w *Window) adviseOnRepeats(tool string) string {
+	if w.reads++; tool != inboxTool || !w.host.stopsRepeats {
+		w.reads = 0
 	}
-	if s.reads < 3 {
+	if w.reads < 3 {
 		return ""
 	}
-	return fmt.Sprintf("Your host stops repeated calls: to read again, give waitSeconds %g.", float64(s.reads%1000)/1000)
+	return fmt.Sprintf("Your host stops repeated calls: to read again, give waitSeconds %g.", float64(w.reads%1000)/1000)
 }
 
 // Confirming implements mcpserver.Window.
-func (s *Window) Confirming(ids []string) { s.waking().Read(wholeIDs(ids)) }
+func (w *Window) Confirming(ids []string) { w.waking().Read(wholeIDs(ids)) }
 
 // Cancelled implements mcpserver.Window.
-func (s *Window) Cancelled(ids []string) {
-	if !s.host.cancelsAnswered {
-		s.current().Inbox.Note(wake.NewReminder(wholeIDs(ids)).String())
+func (w *Window) Cancelled(ids []string) {
+	if !w.host.cancelsAnswered {
+		w.current().Inbox.Note(wake.NewReminder(wholeIDs(ids)).String())
 	}
 }
 
@@ -270,105 +275,105 @@ func wholeIDs(ids []string) []string {
 	return slices.Compact(whole)
 }
 
-func (s *Window) waking() *wake.Host { return s.current().Waking }
+func (w *Window) waking() *wake.Host { return w.current().Waking }
 
-func (s *Window) current() *sidecar.Sidecar {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.sidecar
+func (w *Window) current() *sidecar.Sidecar {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.sidecar
 }
 
-func (s *Window) route(ctx context.Context, e protocol.Event) *wake.Host {
+func (w *Window) route(ctx context.Context, e protocol.Event) *wake.Host {
 	switch e.Event {
 	case protocol.Vacate, protocol.Hide:
 	case protocol.Disown:
-		s.server.Release(ctx, e.Call)
+		w.server.Release(ctx, e.Call)
 	default:
-		s.server.Alive(ctx)
+		w.server.Alive(ctx)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e.Event == protocol.Vacate && !s.used && !s.named && s.record.Conversation == "" && s.life.Err() == nil {
-		_ = s.takeName(ctx, "") // or the asker is told that the name is in use
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.Event == protocol.Vacate && !w.used && !w.named && w.record.Conversation == "" && w.life.Err() == nil {
+		_ = w.takeName(ctx, "") // or the asker is told that the name is in use
 	}
 	if e.Event == protocol.Prompted {
-		s.reads = 0
+		w.reads = 0
 	}
 	if e.Event == protocol.UsedTool && !e.Own {
-		s.active = time.Now()
+		w.active = time.Now()
 	}
 	if e.Event == protocol.Hide {
-		s.hide(ctx)
+		w.hide(ctx)
 	}
-	s.followTerminal(ctx, e.Event == protocol.Started && !s.terminal.known() || e.Event == protocol.Prompted && !e.Own)
-	s.bind(ctx, e.Session)
-	return s.sidecar.Waking
+	w.followTerminal(ctx, e.Event == protocol.Started && !w.terminal.known() || e.Event == protocol.Prompted && !e.Own)
+	w.bind(ctx, e.Session)
+	return w.sidecar.Waking
 }
 
 // bind ties the window to a conversation, under the name that it had before if that is free. It needs mu.
-func (s *Window) bind(ctx context.Context, conversation string) {
-	if conversation == "" || conversation == s.record.Conversation || s.life.Err() != nil {
+func (w *Window) bind(ctx context.Context, conversation string) {
+	if conversation == "" || conversation == w.record.Conversation || w.life.Err() != nil {
 		return
 	}
-	follows := s.record.Conversation != ""
-	if s.record.Conversation = conversation; s.record.Passing || s.record.Hidden {
-		s.saveRecord()
+	follows := w.record.Conversation != ""
+	if w.record.Conversation = conversation; w.record.Passing || w.record.Hidden {
+		w.saveRecord()
 		return
 	}
-	had, _ := os.ReadFile(conversationFile(s.cfg.Home, s.cfg.Space, conversation))
+	had, _ := os.ReadFile(conversationFile(w.cfg.Home, w.cfg.Space, conversation))
 	name := string(had)
 	if name != "" {
-		s.recallChoice(ctx)
+		w.recallChoice(ctx)
 	}
-	inUse := message.ValidName(name) && (!s.named || slices.Contains(s.choice.Names, name)) && name != s.sidecar.Conn.Agent() && s.reclaim(ctx, name) != nil
-	if name == s.sidecar.Conn.Agent() {
-		s.sidecar.Waking.Adopt()
-	} else if follows && s.automatic {
-		s.beginNewConversation(ctx)
+	inUse := message.ValidName(name) && (!w.named || slices.Contains(w.choice.Names, name)) && name != w.sidecar.Conn.Agent() && w.reclaim(ctx, name) != nil
+	if name == w.sidecar.Conn.Agent() {
+		w.sidecar.Waking.Adopt()
+	} else if follows && w.automatic {
+		w.beginNewConversation(ctx)
 	}
 	if inUse {
-		s.sidecar.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, s.identity()))
+		w.sidecar.Waking.Greet(fmt.Sprintf("%sThis conversation's earlier name, %s, is in use. %s", wake.Mark, name, w.identity()))
 	}
-	if name == "" || s.named {
-		name = s.sidecar.Conn.Agent()
+	if name == "" || w.named {
+		name = w.sidecar.Conn.Agent()
 	}
-	s.rememberName(name)
-	s.saveRecord()
-	if s.host.wake != nil {
-		s.waker.Do(func() { s.background.Go(s.keepWaking) })
+	w.rememberName(name)
+	w.saveRecord()
+	if w.host.wake != nil {
+		w.waker.Do(func() { w.background.Go(w.keepWaking) })
 	}
 }
 
 // rememberName records what the conversation has when it is resumed. It needs mu.
-func (s *Window) rememberName(name string) {
-	if err := writePrivate(conversationFile(s.cfg.Home, s.cfg.Space, s.record.Conversation), []byte(name)); err != nil {
-		s.cfg.Log.Warn("this conversation will not get its name back", "err", err)
+func (w *Window) rememberName(name string) {
+	if err := writePrivate(conversationFile(w.cfg.Home, w.cfg.Space, w.record.Conversation), []byte(name)); err != nil {
+		w.cfg.Log.Warn("this conversation will not get its name back", "err", err)
 	}
-	s.saveChoice()
+	w.saveChoice()
 }
 
 // beginNewConversation suits the window to a new conversation that follows another in the same window. It needs mu.
-func (s *Window) beginNewConversation(ctx context.Context) {
+func (w *Window) beginNewConversation(ctx context.Context) {
 	// A resumed conversation may have brought a name from another checkout.
-	if !s.mayKeep(s.sidecar.Conn.Agent()) {
-		if err := s.takeName(ctx, ""); err != nil {
-			s.cfg.Log.Warn("this conversation keeps the name of the one before it", "err", err)
+	if !w.mayKeep(w.sidecar.Conn.Agent()) {
+		if err := w.takeName(ctx, ""); err != nil {
+			w.cfg.Log.Warn("this conversation keeps the name of the one before it", "err", err)
 		}
 	}
-	s.sidecar.Waking.Inherit(ctx, time.Now())
-	s.sidecar.Waking.Greet(wake.Mark + s.identity())
+	w.sidecar.Waking.Inherit(ctx, time.Now())
+	w.sidecar.Waking.Greet(wake.Mark + w.identity())
 }
 
 // Close ends the sidecar. What the host had read and not confirmed comes back.
-func (s *Window) Close() {
-	s.mu.Lock()
-	s.end()
-	agent, session, w := s.sidecar, s.session, s.record
-	s.mu.Unlock()
+func (w *Window) Close() {
+	w.mu.Lock()
+	w.end()
+	agent, session, rec := w.sidecar, w.session, w.record
+	w.mu.Unlock()
 	if agent != nil {
 		closeSidecar(agent, session)
 	}
-	forgetPassing(s.cfg, w)
-	w.remove() // last, so that sweep finishes the job if the host kills this process
-	s.background.Wait()
+	forgetPassing(w.cfg, rec)
+	rec.remove() // last, so that removeStaleRecords finishes the job if the host kills this process
+	w.background.Wait()
 }

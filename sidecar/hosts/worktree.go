@@ -27,12 +27,12 @@ type owner struct {
 	sidecar.Worktree
 }
 
-func (s *Window) ownerFile(name string) string {
-	return filepath.Join(s.cfg.Home.AgentDir(s.cfg.Space, name), "worktree.json")
+func (w *Window) ownerFile(name string) string {
+	return filepath.Join(w.cfg.Home.AgentDir(w.cfg.Space, name), "worktree.json")
 }
 
-func (s *Window) ownerOf(name string) (o owner, err error) {
-	data, err := os.ReadFile(s.ownerFile(name))
+func (w *Window) ownerOf(name string) (o owner, err error) {
+	data, err := os.ReadFile(w.ownerFile(name))
 	if err == nil && (json.Unmarshal(data, &o) != nil || o.Version != ownerVersion) {
 		err = errors.New("the record of its worktree cannot be read")
 	}
@@ -40,15 +40,15 @@ func (s *Window) ownerOf(name string) (o owner, err error) {
 }
 
 // baseName returns the name of the first window in this checkout.
-func (s *Window) baseName() string {
-	if s.worktree.Dir == "" {
-		return s.host.name
+func (w *Window) baseName() string {
+	if w.worktree.Dir == "" {
+		return w.host.name
 	}
-	folder := message.MakeName(filepath.Base(s.worktree.Dir), 48)
+	folder := message.MakeName(filepath.Base(w.worktree.Dir), 48)
 	if !strings.ContainsFunc(folder, notDigit) { // claude-2 is the main checkout's
 		folder = "wt" + folder
 	}
-	return s.host.name + "-" + folder
+	return w.host.name + "-" + folder
 }
 
 func notDigit(r rune) bool { return r < '0' || r > '9' }
@@ -60,25 +60,25 @@ func numbered(name, base string) bool {
 }
 
 // belongsHere reports whether a new conversation in this checkout may have a name.
-func (s *Window) belongsHere(name string) bool {
-	if !numbered(name, s.baseName()) {
+func (w *Window) belongsHere(name string) bool {
+	if !numbered(name, w.baseName()) {
 		return false
 	}
-	o, err := s.ownerOf(name)
+	o, err := w.ownerOf(name)
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist)
 	}
-	if _, err := os.Stat(o.GitDir); err == nil && o.GitDir != s.worktree.GitDir {
+	if _, err := os.Stat(o.GitDir); err == nil && o.GitDir != w.worktree.GitDir {
 		return false // its worktree still exists, though it may have been moved away from here
 	}
 	// Worktrees that moved with their repository keep their names.
 	_, err = os.Stat(o.Repository)
-	return o.Dir == s.worktree.Dir || errors.Is(err, fs.ErrNotExist) && filepath.Base(o.Dir) == filepath.Base(s.worktree.Dir)
+	return o.Dir == w.worktree.Dir || errors.Is(err, fs.ErrNotExist) && filepath.Base(o.Dir) == filepath.Base(w.worktree.Dir)
 }
 
 // claim makes a name this worktree's, unless it is another's: two folders can give the same name.
-func (s *Window) claim(name string) (bool, error) {
-	path := s.ownerFile(name)
+func (w *Window) claim(name string) (bool, error) {
+	path := w.ownerFile(name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return false, err
 	}
@@ -87,24 +87,24 @@ func (s *Window) claim(name string) (bool, error) {
 		return false, err
 	}
 	defer func() { _ = lock.Close() }()
-	if !s.belongsHere(name) {
+	if !w.belongsHere(name) {
 		return false, nil
 	}
-	return true, renameio.WriteFile(path, marshal(owner{ownerVersion, s.worktree}), 0o600)
+	return true, renameio.WriteFile(path, marshal(owner{ownerVersion, w.worktree}), 0o600)
 }
 
 // start starts a sidecar under cfg's name, or under this checkout's lowest free one.
-func (s *Window) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar, error) {
-	if cfg.Agent != "" || s.worktree.Dir == "" {
-		return sidecar.StartNumbered(ctx, cfg, s.host.name)
+func (w *Window) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sidecar, error) {
+	if cfg.Agent != "" || w.worktree.Dir == "" {
+		return sidecar.StartNumbered(ctx, cfg, w.host.name)
 	}
 	if _, err := cfg.Home.Keys(); err != nil { // which makes a new home before claim writes in it
 		return nil, err
 	}
-	base := s.baseName()
+	base := w.baseName()
 	cfg.Agent = base
 	for n := 2; ; n++ {
-		ours, err := s.claim(cfg.Agent)
+		ours, err := w.claim(cfg.Agent)
 		if err != nil {
 			return nil, err
 		}
@@ -119,18 +119,18 @@ func (s *Window) start(ctx context.Context, cfg sidecar.Config) (*sidecar.Sideca
 
 // mailElsewhere tells a window in a worktree of unread mail that a sender may have meant for it: under the
 // main checkout's names, or those that the worktree had before it was moved. It is empty if there is none.
-func (s *Window) mailElsewhere(ctx context.Context) string {
-	if s.worktree.Dir == "" {
+func (w *Window) mailElsewhere(ctx context.Context) string {
+	if w.worktree.Dir == "" {
 		return ""
 	}
-	names := slices.DeleteFunc(s.cfg.Home.Agents(s.cfg.Space), func(name string) bool {
-		o, _ := s.ownerOf(name)
-		return !numbered(name, s.host.name) && (o.GitDir != s.worktree.GitDir || o.Dir == s.worktree.Dir)
+	names := slices.DeleteFunc(w.cfg.Home.Agents(w.cfg.Space), func(name string) bool {
+		o, _ := w.ownerOf(name)
+		return !numbered(name, w.host.name) && (o.GitDir != w.worktree.GitDir || o.Dir == w.worktree.Dir)
 	})
 	if len(names) == 0 {
 		return ""
 	}
-	op, err := sidecar.Operate(ctx, s.cfg)
+	op, err := sidecar.Operate(ctx, w.cfg)
 	if err != nil {
 		return ""
 	}

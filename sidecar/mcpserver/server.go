@@ -1,5 +1,6 @@
-// Package mcpserver serves an agent over MCP, as a thin rendering of the
-// registry. Start at [New]; confirm.go has the rule by which reads are cleared.
+// Package mcpserver serves an agent's tools over MCP. [New] waits for the host to name
+// itself, and [Server.Serve] then answers it as the [Window] that the caller has opened
+// for that host. confirm.go has the rule by which what was read is cleared.
 package mcpserver
 
 import (

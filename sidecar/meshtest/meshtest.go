@@ -1,5 +1,10 @@
 // Package meshtest gives tests a throwaway home, with a real broker and real
-// sidecar processes, and ends them all afterwards. Start at [New].
+// sidecar processes, and ends them all afterwards.
+//
+//	m := meshtest.New(t)
+//	bob := m.Start("bob")
+//	m.Start("alice").DM("bob", "Hello")
+//	meshtest.Contains(t, bob.Next().Text, "Hello")
 package meshtest
 
 import (

@@ -1,6 +1,8 @@
 // Package protocol is the sidecar's JSON-RPC contract: method names, their
 // parameters and results, error codes, and the line channel that carries them.
-// docs/protocol.md describes it for other languages. Start at the method names.
+// docs/protocol.md describes it for other languages. With a client:
+//
+//	err := c.Do(ctx, protocol.InboxRead, protocol.Read{Peek: true}, &result)
 package protocol
 
 import (

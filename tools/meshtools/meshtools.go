@@ -1,5 +1,6 @@
-// Package meshtools is the tools that a model gets. Start at [Registry]; each
-// tool is a method of [Session] beside the struct that is its schema.
+// Package meshtools is the tools that a model gets. To add one, write a struct for its
+// arguments and a method of [Session], as leave does in channels.go, and list it in
+// [Registry]. MCP, JSON-RPC and `meshmail call` then have it; `make docs` documents it.
 package meshtools
 
 import (

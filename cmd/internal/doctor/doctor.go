@@ -1,5 +1,5 @@
-// Package doctor finds what is wrong with a machine's mesh, and says what mends
-// it. It starts, creates and changes nothing. Start at [Examine].
+// Package doctor finds what is wrong with a machine's mesh, and changes nothing.
+// [Examine] makes every check, and returns each finding with the command that mends it.
 package doctor
 
 import (

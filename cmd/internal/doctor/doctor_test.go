@@ -15,29 +15,29 @@ import (
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
-// patient is a home, and a user's folder that is also all of PATH.
-type patient struct {
+// machine is a home, and a user's folder that is also all of PATH.
+type machine struct {
 	*mt.Mesh
 	user string
 }
 
-func newPatient(t *testing.T) patient {
+func newMachine(t *testing.T) machine {
 	t.Parallel()
-	p := patient{mt.New(t), t.TempDir()}
+	p := machine{mt.New(t), t.TempDir()}
 	p.More = []string{"HOME=" + p.user, "PATH=" + p.user}
 	p.Dir = t.TempDir()
 	mt.Must(t, os.Symlink(mt.Binary(t), filepath.Join(p.user, "meshmail")))
 	return p
 }
 
-func (p patient) write(path, text string) {
+func (p machine) write(path, text string) {
 	path = filepath.Join(p.user, path)
 	mt.Must(p.T, os.MkdirAll(filepath.Dir(path), 0o700))
 	mt.Must(p.T, os.WriteFile(path, []byte(text), 0o700))
 }
 
 // finds returns the command for the finding that says something, and checks the exit status.
-func (p patient) finds(level doctor.Level, says string, flags ...string) (mend string) {
+func (p machine) finds(level doctor.Level, says string, flags ...string) (mend string) {
 	p.T.Helper()
 	out, failed := p.Command(append([]string{"doctor", "--json", "--least-free", "1"}, flags...)...).Output()
 	var report struct{ Findings []doctor.Finding }
@@ -52,7 +52,7 @@ func (p patient) finds(level doctor.Level, says string, flags ...string) (mend s
 }
 
 // mends runs a finding's command.
-func (p patient) mends(says string, flags ...string) {
+func (p machine) mends(says string, flags ...string) {
 	p.T.Helper()
 	cmd := exec.CommandContext(p.T.Context(), "/bin/sh", "-c", p.finds(doctor.Problem, says, flags...))
 	cmd.Env = append(p.Env(), "PATH="+p.user+":/bin")
@@ -63,7 +63,7 @@ func (p patient) mends(says string, flags ...string) {
 }
 
 func TestItCreatesAndStartsNothing(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.finds(doctor.Note, "has not been used")
 	p.finds(doctor.Note, "no agent CLI")
 	if _, err := os.Stat(string(p.Home)); err == nil {
@@ -82,7 +82,7 @@ func TestItCreatesAndStartsNothing(t *testing.T) {
 }
 
 func TestBrokerDiskAndKeys(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.Run("status")
 	p.finds(doctor.OK, "takes this home's keys")
 	p.finds(doctor.Problem, "make room", "--least-free", "4000000000")
@@ -106,7 +106,7 @@ func TestBrokerDiskAndKeys(t *testing.T) {
 }
 
 func TestInvitation(t *testing.T) {
-	p, theirs := newPatient(t), mt.New(t)
+	p, theirs := newMachine(t), mt.New(t)
 	creds := filepath.Join(p.user, "creds")
 	theirs.Run("up", "--listen", fmt.Sprint("127.0.0.1:", mt.FreePort(t)))
 	theirs.Run("invite", "bob", "-o", creds, "--role", "r", "--post", "")
@@ -125,7 +125,7 @@ func TestInvitation(t *testing.T) {
 }
 
 func TestStalledMailAndRequests(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	alice, bob := p.Start("alice"), p.Start("bob", "--role", "r")
 	p.Run("status", "--as", "gone", "--role", "idle")
 	alice.DM("bob", "x")
@@ -146,7 +146,7 @@ func TestStalledMailAndRequests(t *testing.T) {
 }
 
 func TestHosts(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	program := filepath.Join(p.user, "meshmail")
 	args := fmt.Sprintf(`["mcp", "--home", %q, "--role=r"]`, p.Home)
 	server := fmt.Sprintf("\ufeff"+`{"mcpServers": {"meshmail": {"command": %q, "args": %s}}}`, program, args)
@@ -187,7 +187,7 @@ func TestHosts(t *testing.T) {
 }
 
 func TestConnectedHostThatIsNotInstalled(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.write("opencode", "")
 	p.Run("connect", "opencode")
 	mt.Must(t, os.Remove(filepath.Join(p.user, "opencode")))
@@ -195,7 +195,7 @@ func TestConnectedHostThatIsNotInstalled(t *testing.T) {
 }
 
 func TestLoopGuard(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	alice, bob := p.Start("alice"), p.Start("bob")
 	wakes, err := bob.C.Subscribe(t.Context())
 	mt.Must(t, err)
@@ -206,7 +206,7 @@ func TestLoopGuard(t *testing.T) {
 }
 
 func TestClusterNodeThatIsDown(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	cluster := p.StartCluster()
 	p.Run("status")
 	p.finds(doctor.OK, "takes this home's keys")

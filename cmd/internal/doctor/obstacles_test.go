@@ -14,13 +14,13 @@ import (
 	mt "github.com/meshmail/meshmail/sidecar/meshtest"
 )
 
-func (p patient) read(path string) string {
+func (p machine) read(path string) string {
 	text, _ := os.ReadFile(filepath.Join(p.user, path))
 	return string(text)
 }
 
 // trustCodexHooks writes what Codex does when the user trusts all hooks.
-func (p patient) trustCodexHooks() {
+func (p machine) trustCodexHooks() {
 	config := p.read(".codex/config.toml")
 	command := gjson.Get(p.read(".codex/hooks.json"), "hooks.Stop.0.hooks.0.command").Raw
 	for _, event := range []string{"session_start", "user_prompt_submit", "post_tool_use", "permission_request", "stop"} {
@@ -31,7 +31,7 @@ func (p patient) trustCodexHooks() {
 }
 
 func TestCodexHooksThatAreNotTrusted(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.write("codex", "")
 	p.Run("connect", "codex")
 	p.finds(doctor.Problem, "skips 5 of meshmail's hooks")
@@ -45,7 +45,7 @@ func TestCodexHooksThatAreNotTrusted(t *testing.T) {
 }
 
 func TestSettingsThatKeepAHostFromItsMail(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.write("project/.git/HEAD", "")
 	var err error
 	p.Dir, err = filepath.EvalSymlinks(filepath.Join(p.user, "project"))

@@ -11,7 +11,7 @@ import (
 )
 
 func TestSandboxThatHoldsOnlyShellCommands(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.Dir = filepath.Join(p.user, "project")
 	p.write("project/.git/HEAD", "")
 	for _, host := range []string{"claude", "codex"} {
@@ -49,7 +49,7 @@ func TestSandboxThatHoldsOnlyShellCommands(t *testing.T) {
 }
 
 func TestSandboxThatHoldsAllOfGemini(t *testing.T) {
-	p := newPatient(t)
+	p := newMachine(t)
 	p.Dir = filepath.Join(p.user, "project")
 	p.write("project/.env", "")
 	p.write("gemini", "")

@@ -41,7 +41,7 @@ func (d *doctor) space(ctx context.Context, o *observe.Observer) {
 
 func (d *doctor) agent(a observe.Agent, s observe.Snapshot) {
 	if a.Status == directory.NotAnswering {
-		d.find(Problem, "mailboxes", d.revive(a.Name), "%s is connected and does not answer: its process is suspended, or its machine is asleep", a.Name)
+		d.find(Problem, "mailboxes", d.resumeCommand(a.Name), "%s is connected and does not answer: its process is suspended, or its machine is asleep", a.Name)
 		return
 	}
 	if a.Online && a.Status == "paused" {
@@ -81,8 +81,8 @@ func (d *doctor) queue(q observe.Queue, s observe.Snapshot) {
 		q.Open[i].ID, q.Open[i].From, framing.Age(s.Now.Sub(q.Open[i].Time)), q.Role, why)
 }
 
-// revive returns a command for an agent whose process is silent.
-func (d *doctor) revive(agent string) string {
+// resumeCommand returns a command for an agent whose process is silent.
+func (d *doctor) resumeCommand(agent string) string {
 	if pid := d.Home.HolderPID(d.Space, agent); pid != 0 {
 		return fmt.Sprint("kill -CONT ", pid)
 	}

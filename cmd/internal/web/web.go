@@ -1,5 +1,5 @@
-// Package web serves the one page on which a person sees a space and steps in.
-// Start at [Listen]; api.go has what the page asks for, and page/ the page.
+// Package web serves the page on which a person sees a space and writes to it. Call [Listen],
+// show the server's URL, and call [Server.Serve]. api.go has what the page asks for, and page/ the page.
 package web
 
 import (

@@ -1,4 +1,6 @@
-// Package proc runs a child in a process group of its own. Start at [Run].
+// Package proc runs a child, and leaves none of its descendants behind.
+//
+//	out, err := proc.Run(ctx, proc.Spec{Argv: []string{"make"}, Env: env, Timeout: time.Minute})
 package proc
 
 import (
@@ -55,15 +57,15 @@ func Run(ctx context.Context, spec Spec) (Output, error) {
 	if spec.Timeout > 0 {
 		defer time.AfterFunc(spec.Timeout, func() { stop(ErrTimedOut) }).Stop()
 	}
-	family, err := newFamily()
+	tree, err := newTree()
 	if err != nil {
 		return Output{}, err
 	}
-	defer family.release()
+	defer tree.release()
 
-	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...) //nolint:noctx // the family ends it, politely first
+	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...) //nolint:noctx // the tree ends it, with SIGTERM first
 	cmd.Dir = spec.Dir
-	family.adopt(cmd, spec.Env)
+	tree.add(cmd, spec.Env)
 	ours, err := start(cmd)
 	defer closeAll(ours)
 	if err != nil {
@@ -88,7 +90,7 @@ func Run(ctx context.Context, spec Spec) (Output, error) {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
-	family.end(quiet)
+	tree.end(quiet)
 	_ = cmd.Process.Kill() // in case it left the group
 	select {
 	case <-quiet:

@@ -18,22 +18,22 @@ import (
 type method func(*connection, context.Context, json.RawMessage) (any, error)
 
 var methods = map[string]method{
-	protocol.ToolsList:      closed(protocol.ToolsList, (*connection).list),
-	protocol.ToolsCall:      closed(protocol.ToolsCall, (*connection).call),
-	protocol.InboxRead:      closed(protocol.InboxRead, (*connection).read),
-	protocol.InboxAck:       closed(protocol.InboxAck, (*connection).ack),
-	protocol.InboxRelease:   closed(protocol.InboxRelease, (*connection).release),
-	protocol.InboxSubscribe: closed(protocol.InboxSubscribe, (*connection).subscribe),
-	protocol.RequestsCancel: closed(protocol.RequestsCancel, (*connection).cancelRole),
-	protocol.CallsCancel:    closed(protocol.CallsCancel, (*connection).cancelCall),
-	protocol.HostEvent:      closed(protocol.HostEvent, (*connection).event),
-	protocol.HostWait:       closed(protocol.HostWait, (*connection).wait),
-	protocol.ContextPack:    closed(protocol.ContextPack, (*connection).pack),
-	protocol.ContextEnforce: closed(protocol.ContextEnforce, (*connection).enforce),
+	protocol.ToolsList:      checked(protocol.ToolsList, (*connection).list),
+	protocol.ToolsCall:      checked(protocol.ToolsCall, (*connection).call),
+	protocol.InboxRead:      checked(protocol.InboxRead, (*connection).read),
+	protocol.InboxAck:       checked(protocol.InboxAck, (*connection).ack),
+	protocol.InboxRelease:   checked(protocol.InboxRelease, (*connection).release),
+	protocol.InboxSubscribe: checked(protocol.InboxSubscribe, (*connection).subscribe),
+	protocol.RequestsCancel: checked(protocol.RequestsCancel, (*connection).cancelRole),
+	protocol.CallsCancel:    checked(protocol.CallsCancel, (*connection).cancelCall),
+	protocol.HostEvent:      checked(protocol.HostEvent, (*connection).event),
+	protocol.HostWait:       checked(protocol.HostWait, (*connection).wait),
+	protocol.ContextPack:    checked(protocol.ContextPack, (*connection).pack),
+	protocol.ContextEnforce: checked(protocol.ContextEnforce, (*connection).enforce),
 }
 
-// closed checks a method's parameters as a tool's arguments are checked.
-func closed[P, R any](name string, run func(*connection, context.Context, P) (R, error)) method {
+// checked makes a method whose parameters are validated as a tool's arguments are.
+func checked[P, R any](name string, run func(*connection, context.Context, P) (R, error)) method {
 	shape := tools.NewShape[P](name)
 	return func(c *connection, ctx context.Context, raw json.RawMessage) (any, error) {
 		params, err := shape.Decode(raw)

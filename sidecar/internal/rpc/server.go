@@ -1,6 +1,6 @@
-// Package rpc serves an agent over JSON-RPC 2.0, as a thin rendering of the
-// registry and the inbox. Start at [Serve]; the methods are in methods.go, and
-// what bounds a connection's memory in admit.go.
+// Package rpc serves an agent over JSON-RPC 2.0. Call [Serve] for each connection.
+// To add a method, name it in package protocol and list it in methods.go.
+// admit.go bounds a connection's memory.
 package rpc
 
 import (

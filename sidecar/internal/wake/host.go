@@ -98,11 +98,11 @@ func (h *Host) Event(ctx context.Context, e protocol.Event) (text string) {
 	if e.Event == protocol.Vacate || e.Event == protocol.Hide || e.Event == protocol.Disown {
 		return ""
 	}
-	look := h.source.RecentState
+	readState := h.source.RecentState
 	if e.Event == protocol.Stopping {
-		look = h.source.State // mail may have landed just now
+		readState = h.source.State // mail may have landed just now
 	}
-	state, _ := look(ctx) // with the broker away, what is known will do
+	state, _ := readState(ctx) // with the broker away, what is known will do
 	h.change(func() {
 		h.follow(e)
 		h.keepReminder()

@@ -23,7 +23,7 @@ func (r Reminder) String() string {
 		framing.Plural(r.Count, "message"), strings.Join(r.IDs, ", "))
 }
 
-// Read notes ids that are about to be confirmed before their turn can end, to remind the agent if it fails.
+// Read records ids that are about to be confirmed before their turn can end, to remind the agent if it fails.
 func (h *Host) Read(ids []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -1,6 +1,6 @@
-// Package wake decides when to tell a host that mail waits. A notice holds
-// counts and consumes nothing, so limiting notices never limits storage.
-// Start at [Host]; pace.go has the back-off and the loop guard.
+// Package wake decides when to tell a host that mail waits. A notice holds counts
+// and clears nothing. Report each step of a turn to [Host.Event], and between turns
+// call [Host.Wait] for the next notice. pace.go has the back-off and the loop guard.
 package wake
 
 import (

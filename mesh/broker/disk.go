@@ -17,14 +17,14 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// The broker keeps a reserve on its disk. When the disk is full it refuses sends, and gives up the
+// The broker keeps a file on its disk only to reserve room. When the disk is full it refuses sends, and gives up the
 // reserve, a step at a time, for the small writes that starting, reading and confirming need.
 const (
 	reserveFile = "reserve"
 	reserveSize = 4 << 20
 	reserveStep = 512 << 10
-	// leastFree is the room, beside the reserve, below which a disk is full.
-	leastFree = 1 << 20
+	// minFree is the room, beside the reserve, below which a disk is full.
+	minFree = 1 << 20
 )
 
 // FreeBytes returns the room on the disk that holds dir.
@@ -41,7 +41,7 @@ func (l Local) hasFree(bytes int64) bool {
 
 // Full reports whether the broker's disk has too little room for sends.
 func (l Local) Full() bool {
-	return !l.hasFree(leastFree + reserveSize - min(reserveSize, stampOf(l.path(reserveFile)).Size))
+	return !l.hasFree(minFree + reserveSize - min(reserveSize, stampOf(l.path(reserveFile)).Size))
 }
 
 func (l Local) fullError() error {

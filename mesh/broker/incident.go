@@ -27,7 +27,7 @@ type Incident struct {
 	Space  string   `json:"space,omitempty"`
 	Causes []string `json:"causes"`
 	recovery.Damage
-	// Told says that the agents have been told, and Outcome what was lost. It is empty if nothing was.
+	// Told says that the agents have been told. Outcome says what was lost, and is empty if nothing was.
 	Told    bool   `json:"told"`
 	Outcome string `json:"outcome,omitempty"`
 }
@@ -58,7 +58,7 @@ func (l Local) Incidents() ([]Incident, error) {
 	return list.Incidents, nil
 }
 
-func (l Local) record(incidents []Incident) error {
+func (l Local) saveIncidents(incidents []Incident) error {
 	path := filepath.Join(l.DamagedDir(), incidentsFile)
 	if len(incidents) == 0 {
 		err := unlessMissing(os.Remove(path))

@@ -54,7 +54,7 @@ const (
 
 func (l Local) path(name string) string { return filepath.Join(l.Dir, name) }
 
-func (l Local) forget(names ...string) {
+func (l Local) remove(names ...string) {
 	for _, name := range names {
 		_ = os.Remove(l.path(name)) // it is usually not there
 	}
@@ -160,9 +160,9 @@ func (l Local) ensure(evenIfStopped bool) (Address, error) {
 // spawn starts a broker that outlives its starter and holds nothing of it: no
 // terminal, folder, environment or pipe that someone may be waiting on.
 func (l Local) spawn() (<-chan error, error) {
-	l.forget(addressFile)
+	l.remove(addressFile)
 	if info, err := os.Stat(l.path(logFile)); err == nil && info.Size() > maxLog {
-		l.forget(logFile)
+		l.remove(logFile)
 	}
 	log, err := os.OpenFile(l.path(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {

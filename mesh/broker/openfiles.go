@@ -57,7 +57,7 @@ func (l Local) checkOpenFiles() {
 	if open, err := openFiles(); tooManyFiles(err) || uint64(len(open)) > limit-min(limit/4, 128) {
 		_ = os.Symlink(strconv.FormatUint(limit, 10), l.path(outOfFilesLink)) // it may be there already
 	} else {
-		l.forget(outOfFilesLink)
+		l.remove(outOfFilesLink)
 	}
 }
 

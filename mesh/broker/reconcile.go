@@ -8,11 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshmail/meshmail/mesh/internal/recovery"
-
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/meshmail/meshmail/mesh"
+	"github.com/meshmail/meshmail/mesh/internal/recovery"
 	"github.com/meshmail/meshmail/mesh/internal/wire"
 )
 
@@ -35,7 +34,7 @@ func eachSpace(srv *server.Server, operate Operate, do func(account string, conn
 	return err
 }
 
-// reconcile compares each stream with what the rest of its space remembers of it, before any client
+// reconcile compares each stream with the sequences that the space's other streams refer to, before any client
 // is served. It returns the streams that are shorter, which need repair. If there are none, it tells the
 // agents of every incident that they have not been told of.
 func (s *store) reconcile(ctx context.Context, srv *server.Server, operate Operate) (short []suspect, err error) {
@@ -80,21 +79,21 @@ func (s *store) reconcile(ctx context.Context, srv *server.Server, operate Opera
 	})
 	if waiting {
 		// A stream that was only suspected, and has lost nothing, is no incident.
-		err = errors.Join(err, s.record(slices.DeleteFunc(incidents, func(i Incident) bool { return i.Told && i.Causes == nil })))
+		err = errors.Join(err, s.saveIncidents(slices.DeleteFunc(incidents, func(i Incident) bool { return i.Told && i.Causes == nil })))
 	}
 	return short, err
 }
 
 func untold(i Incident) bool { return !i.Told }
 
-// tell tells one space of its incidents, and marks them.
+// tell reports one space's incidents to its agents, and marks them as Told.
 func (s *store) tell(ctx context.Context, conn *mesh.Conn, account string, incidents []Incident, streams []string, given map[string]uint64) error {
 	for n := range incidents {
 		i := &incidents[n]
 		if i.Told || i.Account != account {
 			continue
 		}
-		if seq := given[i.Stream]; seq > i.Given && seq < i.Last && !i.Lost { // it was moved on before its loss was known
+		if seq := given[i.Stream]; seq > i.Given && seq < i.Last && !i.Lost { // it skipped sequences as a precaution, and turns out to have lost some
 			i.Lost, i.Causes = true, append(i.Causes, causeShort)
 		}
 		if i.Given = min(i.Last, max(i.Given, given[i.Stream])); i.Stream == wire.Positions && i.Lost {
@@ -117,7 +116,7 @@ func (s *store) tell(ctx context.Context, conn *mesh.Conn, account string, incid
 	return nil
 }
 
-// markGaps puts back into lost positions the sequences that hold no mail, or they would count as unread.
+// markGaps runs after read positions were lost. It marks each mailbox's sequences that hold no mail, or they would count as unread.
 func (s *store) markGaps(ctx context.Context, conn *mesh.Conn, account string, streams []string, incidents []Incident) error {
 	for _, stream := range streams {
 		key := streamKey(account, stream)

@@ -51,7 +51,7 @@ func (s *store) repair(suspects []suspect) error {
 			s.log.Warn("a stream is damaged", "stream", incident.Stream, "account", incident.Account, "cause", strings.Join(incident.Causes, "; "))
 		}
 	}
-	if err := s.record(incidents); err != nil {
+	if err := s.saveIncidents(incidents); err != nil {
 		return err
 	}
 	for i, write := range writes {

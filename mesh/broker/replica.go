@@ -55,11 +55,11 @@ func (s *store) replaceReplicas(ctx context.Context, opts *server.Options, suspe
 		aside := s.asideDir(now, filepath.Base(s.root))
 		s.log.Warn("this node takes its streams from its peers", "old", aside)
 		s.Streams = map[string]streamFiles{}
-		return cmp.Or(s.record(append(incidents, incident)), os.MkdirAll(filepath.Dir(aside), 0o700), os.Rename(s.root, aside))
+		return cmp.Or(s.saveIncidents(append(incidents, incident)), os.MkdirAll(filepath.Dir(aside), 0o700), os.Rename(s.root, aside))
 	}
 	incident.Outcome = "not all of its peers were running with sound stores, so it kept what could be saved of its own"
 	s.log.Error("this node keeps its own store", "outcome", incident.Outcome)
-	err = s.record(append(incidents, incident))
+	err = s.saveIncidents(append(incidents, incident))
 	for _, c := range suspects {
 		delete(s.Streams, c.key)
 		if len(c.Blocks) == 0 || c.badBlocks == nil && !c.badMeta {
@@ -123,7 +123,7 @@ func (s *store) awaitPeers(ctx context.Context, opts *server.Options, wait bool)
 			}
 		}
 		if down == nil || !wait || s.has(aloneFile) {
-			s.forget(aloneFile)
+			s.remove(aloneFile)
 			// The routes include this node's own.
 			return down == nil && waiting == 1 && len(opts.Routes) > 2, nil
 		}

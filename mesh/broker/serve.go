@@ -49,15 +49,15 @@ func (l Local) Serve(ctx context.Context, config string, operate Operate, log *s
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-	l.forget(addressFile, stoppedFile, outOfFilesLink)
-	defer l.forget(addressFile)
+	l.remove(addressFile, stoppedFile, outOfFilesLink)
+	defer l.remove(addressFile)
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	b := &broker{stop: stop, config: config, operate: operate, store: store{Local: l, node: operate == nil, log: log, manifest: readManifest(l.Dir), seen: map[string]fault{}}}
 	for {
 		err := b.run(ctx)
-		switch l.forget(addressFile); {
+		switch l.remove(addressFile); {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, errRestart) && b.writeFailed:
@@ -147,7 +147,7 @@ func (b *broker) run(ctx context.Context) error {
 	if err := b.serve(ctx, srv, opts, events); ctx.Err() == nil {
 		return err
 	}
-	b.forget(addressFile)
+	b.remove(addressFile)
 	damaged, err := b.watch(srv, 0)
 	if b.node {
 		// This hands each stream that the node leads to a peer, and gives the peers a second to take over.

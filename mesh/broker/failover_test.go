@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meshmail/meshmail/mesh/admin"
@@ -21,32 +20,35 @@ import (
 	"github.com/meshmail/meshmail/sidecar/protocol"
 )
 
-// everyStream reports whether each stream of the space answers, and its Raft group meets a condition.
-func everyStream(t *testing.T, op *admin.Operator, within time.Duration, meets func(stream string, group *jetstream.ClusterInfo) bool) bool {
+// leaderOf returns the node that leads a stream, or "" if none says so in time.
+func leaderOf(t *testing.T, op *admin.Operator, stream string, within time.Duration) string {
 	ctx, cancel := context.WithTimeout(t.Context(), within)
 	defer cancel()
-	names, all := op.Store.JetStream().StreamNames(ctx), true
-	for name := range names.Name() {
-		stream, err := op.Store.JetStream().Stream(ctx, name)
-		all = err == nil && meets(name, stream.CachedInfo().Cluster) && all
+	s, err := op.Store.JetStream().Stream(ctx, stream)
+	if err != nil {
+		return ""
 	}
-	return all && names.Err() == nil
+	return s.CachedInfo().Cluster.Leader
 }
 
 // leadAll makes the first node the leader of every stream.
-func leadAll(t *testing.T, c *mt.Cluster, op *admin.Operator) (node string) {
-	node = filepath.Base(c.Nodes[0])
+func leadAll(t *testing.T, c *mt.Cluster, op *admin.Operator) (node string, streams []string) {
 	c.AwaitReplicas()
-	mt.Eventually(t, node+" leads every stream", func() bool {
-		return everyStream(t, op, 2*time.Second, func(stream string, group *jetstream.ClusterInfo) bool {
-			if group.Leader != node && group.Leader != "" {
-				request := fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, node)
-				_, _ = op.Store.JetStream().Conn().Request("$JS.API.STREAM.LEADER.STEPDOWN."+stream, request, time.Second) // the next round asks again
+	all, err := op.Store.Streams(t.Context(), "")
+	mt.Must(t, err)
+	node = filepath.Base(c.Nodes[0])
+	request := fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, node)
+	for _, s := range all {
+		streams = append(streams, s.Config.Name)
+		mt.Eventually(t, node+" leads "+s.Config.Name, func() bool {
+			leader := leaderOf(t, op, s.Config.Name, 2*time.Second)
+			if leader != node && leader != "" {
+				_, _ = op.Store.JetStream().Conn().Request("$JS.API.STREAM.LEADER.STEPDOWN."+s.Config.Name, request, time.Second) // the next round asks again
 			}
-			return group.Leader == node
+			return leader == node
 		})
-	})
-	return node
+	}
+	return node, streams
 }
 
 func TestStoppedNodeHandsOverFirstAndNoSendFails(t *testing.T) {
@@ -54,9 +56,11 @@ func TestStoppedNodeHandsOverFirstAndNoSendFails(t *testing.T) {
 	c := mt.NewCluster(t)
 	ann, bob, op := c.Start("ann"), c.Start("bob"), c.Operator()
 	var sent []string
+	var moved sync.Map
 	// A busy machine can outlast the second that a node waits, so the node may be stopped more than once.
-	mt.Eventually(t, "a client of the stopping node sees a new leader of every stream", func() (handedOver bool) {
-		node, nc := leadAll(t, c, op), op.Store.JetStream().Conn()
+	mt.Eventually(t, "a client of the stopping node sees a new leader of every stream", func() bool {
+		node, streams := leadAll(t, c, op)
+		nc := op.Store.JetStream().Conn()
 		mt.Eventually(t, "the operator is a client of "+node, func() bool {
 			name := nc.ConnectedServerName()
 			if name != node && name != "" {
@@ -70,14 +74,17 @@ func TestStoppedNodeHandsOverFirstAndNoSendFails(t *testing.T) {
 			defer stopped.Store(true)
 			return c.Command("down", "--node", c.Nodes[0]).Run()
 		})
-		stopping.Go(func() error {
-			for !handedOver && !stopped.Load() {
-				handedOver = everyStream(t, op, 200*time.Millisecond, func(_ string, group *jetstream.ClusterInfo) bool {
-					return group.Leader != "" && group.Leader != node
-				}) && nc.ConnectedServerName() == node
-			}
-			return nil
-		})
+		for _, stream := range streams {
+			stopping.Go(func() error {
+				for ; !stopped.Load(); time.Sleep(20 * time.Millisecond) {
+					if leader := leaderOf(t, op, stream, 300*time.Millisecond); leader != "" && leader != node && nc.ConnectedServerName() == node {
+						moved.Store(stream, true)
+						break
+					}
+				}
+				return nil
+			})
+		}
 		var longest time.Duration
 		for !stopped.Load() {
 			began := time.Now()
@@ -85,6 +92,10 @@ func TestStoppedNodeHandsOverFirstAndNoSendFails(t *testing.T) {
 			longest = max(longest, time.Since(began))
 		}
 		mt.Must(t, stopping.Wait())
+		handedOver := !slices.ContainsFunc(streams, func(stream string) bool {
+			_, seen := moved.Load(stream)
+			return !seen
+		})
 		if t.Logf("the longest send took %s", longest); !handedOver {
 			c.Restart(0)
 		}

@@ -131,3 +131,19 @@ func TestBadBackupIsRefusedInLittleMemory(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoreWarnsOfNoPostsThatWereNeverLost(t *testing.T) {
+	t.Parallel()
+	m, file := mt.New(t), filepath.Join(t.TempDir(), "backup")
+	m.Run("join", "kept", "--as", "bob")
+	for space, before := range [][][]string{{}, {{"join", "old"}, {"send", "old", "x"}, {"channels", "remove", "old"}}, {{"send", "kept", "y"}}} {
+		for _, args := range before {
+			m.Run(args...)
+		}
+		m.Run("backup", file)
+		m.Run("restore", file, "--space", fmt.Sprint("s", space))
+		if out := m.Run("inbox", "--as", "bob", "--space", fmt.Sprint("s", space)); strings.Contains(out, "Note") {
+			t.Errorf("after %v, bob reads: %s", before, out)
+		}
+	}
+}

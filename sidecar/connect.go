@@ -3,6 +3,7 @@ package sidecar
 import (
 	"context"
 	"errors"
+	"os"
 
 	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/admin"
@@ -124,12 +125,16 @@ func connectWithKeys(ctx context.Context, cfg Config, keys *admin.Keys, route me
 	opts.MakeFiles = func(ctx context.Context) error {
 		return asOperator(ctx, func(op *admin.Operator) error { return op.ProvisionFiles(ctx, cfg.Agent) })
 	}
+	setUp := func(op *admin.Operator) error { return provision(ctx, op, cfg, had) }
 	if known && len(roles) == len(had) && cfg.Limits == (admin.Limits{}) {
+		if _, err := os.Stat(layoutFile(cfg)); err != nil {
+			_ = asOperator(ctx, setUp) // its mail can be read without, as on a full disk, and the next start tries again
+		}
 		if conn, err := connectAndLoadCard(ctx, opts); !errors.Is(err, message.Denied) && !errors.Is(err, message.NotFound) {
 			return conn, err
 		}
 	}
-	if err := asOperator(ctx, func(op *admin.Operator) error { return provision(ctx, op, cfg, had) }); err != nil {
+	if err := asOperator(ctx, setUp); err != nil {
 		return nil, err
 	}
 	return connectAndLoadCard(ctx, opts)

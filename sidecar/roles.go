@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -15,6 +16,9 @@ import (
 func rolesFile(cfg Config) string {
 	return filepath.Join(cfg.Home.AgentDir(cfg.Space, cfg.Agent), "roles")
 }
+
+// layoutFile exists once the agent has been set up with today's streams and subjects.
+func layoutFile(cfg Config) string { return rolesFile(cfg) + ".layout-" + admin.Layout }
 
 // recordedRoles returns the agent's record of roles. known is false if the agent was never set up.
 func recordedRoles(cfg Config) (roles []string, known bool, err error) {
@@ -35,7 +39,7 @@ func provision(ctx context.Context, op *admin.Operator, cfg Config, had []string
 		return err
 	}
 	_, err := admin.AddToList(rolesFile(cfg), 0, append(without(cfg.Roles, had), "")...) // the empty word makes the file
-	return err
+	return cmp.Or(err, os.WriteFile(layoutFile(cfg), nil, 0o600))
 }
 
 func without(names, left []string) []string {

@@ -122,7 +122,7 @@ func removeSpaceCommand(s *settings) *cobra.Command {
 				}
 			}
 			if err == nil && used.Bytes > 0 {
-				err = op.ClearShared(ctx)
+				err = op.ClearSpace(ctx)
 			}
 			if err == nil {
 				err = os.RemoveAll(s.Home.Path("spaces", name))

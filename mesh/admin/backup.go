@@ -30,7 +30,7 @@ func (o *Operator) seal() string {
 }
 
 // sharedStreams are the streams that every space has.
-var sharedStreams = wire.StreamNames("", "")
+var sharedStreams = wire.Promised("", "")
 
 // Backup writes all of the space to w, or fails. Agents may go on meanwhile.
 func (o *Operator) Backup(ctx context.Context, w io.Writer) (Contents, error) {

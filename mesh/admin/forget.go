@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -63,7 +64,7 @@ func (o *Operator) Forget(ctx context.Context, agent string, agreed Loss) error 
 	} else if now.Unread > agreed.Unread {
 		return message.Conflict.Errorf("more mail has just come for %s, so nothing was done", agent)
 	}
-	if err := o.cancelAll(ctx, agent); err != nil {
+	if err := cmp.Or(o.cancelAll(ctx, agent), o.Store.Purge(ctx, wire.Directory, wire.Shared("*", "*", agent), 0)); err != nil {
 		return err
 	}
 	var streams []string
@@ -138,12 +139,12 @@ func (o *Operator) cancelAll(ctx context.Context, agent string) error {
 	return err
 }
 
-// ClearShared removes a space's channels, posts, roles and requests, once its agents are forgotten.
+// ClearSpace removes a space's channels, posts, roles and requests, once its agents are forgotten.
 // The empty streams stay, so that a space of the same name goes on from their last ids.
-func (o *Operator) ClearShared(ctx context.Context) error {
+func (o *Operator) ClearSpace(ctx context.Context) error {
 	streams, err := o.Store.Streams(ctx, "")
-	for _, kind := range []string{wire.ChannelEntry, wire.RoleEntry} {
-		err = errors.Join(err, o.Store.Purge(ctx, wire.Directory, wire.Entry(kind, "*"), 0))
+	for _, subject := range []string{wire.Entry(wire.ChannelEntry, "*"), wire.Entry(wire.RoleEntry, "*"), wire.Shared("*", "*", "*")} {
+		err = errors.Join(err, o.Store.Purge(ctx, wire.Directory, subject, 0))
 	}
 	for _, s := range streams {
 		if !isA(s.Config.Name, wire.Directory, wire.Positions) {

@@ -90,6 +90,7 @@ func ownConfig(saved jetstream.StreamConfig) (jetstream.StreamConfig, bool) {
 	switch {
 	case config.Name == wire.Posts:
 		wire.SetKeep(&config, saved.MaxAge)
+		config.Metadata[wire.RemovedKey] = saved.Metadata[wire.RemovedKey]
 	case config.Name == wire.Directory:
 		config.Metadata[wire.FloorKey] = wire.Token(min(floorOf(saved), message.MaxSeq))
 	case config.MaxAge > 0:

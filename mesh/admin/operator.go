@@ -59,6 +59,9 @@ type Limits struct {
 	Keep time.Duration
 }
 
+// Layout names what Provision sets up in this version of meshmail.
+var Layout = wire.Layout()
+
 // Provision creates what an agent and its roles need. It can be repeated.
 func (o *Operator) Provision(ctx context.Context, agent string, roles []string, limits Limits) error {
 	unlock, err := o.keys.lock()

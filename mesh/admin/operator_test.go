@@ -53,7 +53,7 @@ func TestEveryKindIsSetUpBackedUpAndForgotten(t *testing.T) {
 	mt.Equal(t, kindsIn(t, op), kindsOf("", wire.RoleEntry))
 	promised, err := op.Directory.PromisedStreams(ctx)
 	mt.Must(t, err)
-	mt.Equal(t, promised, wire.StreamNames(wire.RoleEntry, "work"))
+	mt.Equal(t, promised, wire.Promised(wire.RoleEntry, "work"))
 }
 
 func TestForgetStopsAtMoreLossThanWasAgreedTo(t *testing.T) {
@@ -82,4 +82,22 @@ func TestMailboxLimitStaysUntilItIsGivenAgain(t *testing.T) {
 		mt.Must(t, err)
 		mt.Equal(t, []int64{box.Config.MaxMsgs}, []int64{int64(c.want)})
 	}
+}
+
+func TestAnAgentOfAnEarlierLayoutGainsTodaysSubjects(t *testing.T) {
+	t.Parallel()
+	m := mt.New(t)
+	m.Run("status", "--as", "bob")
+	op := m.Operator()
+	claims, err := op.Store.Info(t.Context(), wire.Claims)
+	mt.Must(t, err)
+	all := claims.Config.Subjects
+	claims.Config.Subjects = all[:1]
+	_, err = op.Store.JetStream().UpdateStream(t.Context(), claims.Config)
+	mt.Must(t, errors.Join(err, os.Remove(filepath.Join(m.Home.AgentDir(mt.Space, "bob"), "roles.layout-"+admin.Layout))))
+
+	m.Run("status", "--as", "bob")
+	claims, err = op.Store.Info(t.Context(), wire.Claims)
+	mt.Must(t, err)
+	mt.Equal(t, claims.Config.Subjects, all)
 }

@@ -51,7 +51,9 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 		} else if wire.GivesIDs(name) {
 			skip = newSkip()
 		}
-		skipped[name] = feed.Span{After: s.State.LastSeq, UpTo: s.State.LastSeq + skip}
+		if skipped[name] = (feed.Span{After: s.State.LastSeq, UpTo: s.State.LastSeq + skip}); name == wire.Posts && s.State.Msgs == 0 {
+			wire.SetRemoved(&s.Config, wire.FirstKept(&jetstream.StreamInfo{Config: s.Config, State: s.State}), skipped[name].UpTo+1)
+		}
 		if err := o.restore(ctx, b, s, skip); err != nil {
 			return Contents{}, fmt.Errorf("stream %s: %w", name, err)
 		}
@@ -65,7 +67,7 @@ func (o *Operator) Restore(ctx context.Context, b *Backup) (_ Contents, err erro
 	if err := o.restore(ctx, b, directory, 0); err != nil {
 		return Contents{}, fmt.Errorf("stream %s: %w", wire.Directory, err)
 	}
-	_, err = o.capStreams(ctx)
+	_, _, err = o.provisionSpace(ctx, 0) // which sets the caps, and adds what a later version has
 	return b.contents(), err
 }
 

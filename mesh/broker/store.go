@@ -174,7 +174,7 @@ func (s *store) missing(have []string) (keys []string) {
 	}
 	for _, key := range known {
 		if account := accountOf(key); isMailbox(key) {
-			for _, shared := range []string{wire.Posts, wire.Claims, wire.Directory, wire.Positions} {
+			for _, shared := range wire.Promised("", "") {
 				keys = append(keys, streamKey(account, shared))
 			}
 		}

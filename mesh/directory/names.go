@@ -52,7 +52,7 @@ func (c *Client) Names(ctx context.Context, kind string) ([]string, error) {
 // PromisedStreams returns the streams of the agents and roles in the directory.
 func (c *Client) PromisedStreams(ctx context.Context) (streams []string, err error) {
 	err = c.store.Each(ctx, wire.Directory, store.Query{Seq: 1, Filter: wire.Entry("*", "*")}, func(s store.Message) {
-		streams = append(streams, wire.StreamNames(wire.FromEnd(s.Subject, 1), wire.FromEnd(s.Subject, 0))...)
+		streams = append(streams, wire.Promised(wire.FromEnd(s.Subject, 1), wire.FromEnd(s.Subject, 0))...)
 	})
 	return streams, err
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"hash/crc32"
 	"strings"
 	"time"
 
@@ -9,9 +10,9 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// Kind is one kind of stream. Setting up, permissions, caps, backups, repair and forgetting all follow from
-// [Kinds], so a new kind of stored state needs only an entry there. Earlier invitations cannot read a
-// new stream, though: for state that they must use, add one of the families in subjects.go to an existing kind.
+// Kind is one kind of stream. Setting up, permissions, caps, backups, repair and forgetting all follow from [Kinds].
+// Most new state needs no stream of its own: add a family from subjects.go to the subjects of the kind that it names.
+// A new stream is one more entry, at the end, but only later invitations can use it.
 type Kind struct {
 	// Name is the stream's name. An owner's name follows it, unless the whole space shares the stream.
 	Name string
@@ -151,10 +152,24 @@ func Streams(entry, owner string, keep time.Duration) (streams []jetstream.Strea
 	return streams
 }
 
-// StreamNames returns the names of those streams.
-func StreamNames(entry, owner string) (names []string) {
-	for _, s := range Streams(entry, owner, 0) {
-		names = append(names, s.Name)
+// firstKinds counts the kinds that every space has. A space or a backup from before a later kind lacks that.
+const firstKinds = 8
+
+// Promised returns the names of the streams that must exist for a directory entry, or with an empty entry and owner for any space.
+func Promised(entry, owner string) (names []string) {
+	for _, k := range Kinds[:firstKinds] {
+		if k.Entry == entry {
+			names = append(names, k.Name+owner)
+		}
 	}
 	return names
+}
+
+// Layout changes with the streams and subjects of Kinds, so that what was set up under another can be brought up to date.
+func Layout() string {
+	var subjects []string
+	for _, k := range Kinds {
+		subjects = append(subjects, k.Config("", 0).Subjects...)
+	}
+	return Token(crc32.ChecksumIEEE([]byte(strings.Join(subjects, " "))))
 }

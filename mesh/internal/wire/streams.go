@@ -86,19 +86,19 @@ func Response(data []byte, result any) error {
 	return json.Unmarshal(data, result)
 }
 
-// removedKey holds, in the metadata of Posts, two sequences between which its start has moved
-// because a channel was removed. Readers would take that move for posts that aged out unread.
-const removedKey = "meshmail.removed"
+// RemovedKey holds, in the metadata of Posts, two sequences between which its start has moved
+// because a channel was removed, or a restore skipped ids. Readers would take that move for posts that aged out unread.
+const RemovedKey = "meshmail.removed"
 
 // SetRemoved records that no post from first up to before next has aged out.
 func SetRemoved(posts *jetstream.StreamConfig, first, next uint64) {
-	posts.Metadata[removedKey] = fmt.Sprint(first, next)
+	posts.Metadata[RemovedKey] = fmt.Sprint(first, next)
 }
 
 // FirstKept returns the first sequence of a stream that has not aged out.
 func FirstKept(s *jetstream.StreamInfo) uint64 {
 	var first, next uint64
-	if _, err := fmt.Sscan(s.Config.Metadata[removedKey], &first, &next); err == nil && s.State.FirstSeq <= next {
+	if _, err := fmt.Sscan(s.Config.Metadata[RemovedKey], &first, &next); err == nil && s.State.FirstSeq <= next {
 		return max(1, min(first, s.State.FirstSeq))
 	}
 	return max(1, s.State.FirstSeq)

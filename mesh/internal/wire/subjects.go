@@ -102,7 +102,8 @@ func Packed(owner, call string) string { return Prefix + "packed." + owner + "."
 // for every kind and key, so a new kind of state that uses one needs no new invitation.
 // Any member may write any kind under its own name: a reader decides whose word counts.
 
-// Shared is state that the whole space may read. The first kind to use it adds it to the subjects of Directory.
+// Shared is state that the whole space may read. The first kind to use it adds it to the subjects of Directory,
+// and a RePublish if it wants news. A key is overwritten, never deleted, and goes when its author is forgotten.
 func Shared(kind, key, by string) string { return Prefix + "shared." + kind + "." + key + "." + by }
 
 // Own is state that only its owner may read. The first kind to use it adds it to the subjects of FileStream.

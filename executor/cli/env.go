@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tailscale/hujson"
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 // childEnv holds no credential or setting of the mesh, only the depth. It drops
@@ -56,12 +55,7 @@ func (c *call) mirror(name, source string, without ...string) (dir string, err e
 
 // readSettings returns a file's JSON without its comments, or nothing if there is no such file.
 func readSettings(path string) []byte {
-	data, _ := os.ReadFile(path)
-	return standardJSON(data)
-}
-
-// standardJSON strips comments and a byte-order mark, and leaves what it cannot parse as it is.
-func standardJSON(data []byte) []byte {
-	data, _ = hujson.Standardize(bytes.TrimPrefix(data, []byte("\ufeff")))
+	data, _ := hostfile.Read(path)
+	data, _ = hostfile.StandardJSON(data) // the checks search even a file that cannot be parsed
 	return data
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/meshmail/meshmail/executor/internal/proc"
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 var opencode = contract{name: "opencode", agents: true, prepare: prepareOpenCode, retrying: openCodeRetrying, parse: parseOpenCode}
@@ -33,7 +34,8 @@ func prepareOpenCode(_ context.Context, c *call) error {
 		permission["edit"] = object{"*": "allow", "*.opencode/*": "deny", "*opencode.json*": "deny"}
 	}
 	config := object{}
-	_ = json.Unmarshal(standardJSON([]byte(lookup(c.spec.Env, "OPENCODE_CONFIG_CONTENT"))), &config) // the user's, if any
+	content, _ := hostfile.StandardJSON([]byte(lookup(c.spec.Env, "OPENCODE_CONFIG_CONTENT")))
+	_ = json.Unmarshal(content, &config) // the user's, if any
 	// An agent's rules outrank all others. Formatters and language servers run programs on a write.
 	agent := cmp.Or(c.Agent, "meshmail-run")
 	maps.Copy(config, object{

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 // change is what is to become of one file. A nil content means that there is no file.
@@ -32,24 +34,11 @@ func (c change) verb(made, changed, removed string) string {
 
 func same(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
 
-// readFile returns nil for a file that does not exist. It refuses a device or a pipe, which writing would replace.
-func readFile(path string) ([]byte, error) {
-	switch info, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil
-	case err != nil:
-		return nil, err
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
-	return os.ReadFile(path)
-}
-
 // apply makes every change. If one fails, it takes back those before it.
 func apply(changes []change) error {
 	var made []string
 	for i, c := range changes {
-		now, err := readFile(c.path)
+		now, err := hostfile.Read(c.path)
 		if err == nil && same(now, c.after) {
 			continue // two of the paths are links to one file
 		}
@@ -70,7 +59,7 @@ func apply(changes []change) error {
 func rollBack(changes []change, dirs []string, cause error) error {
 	var failures []error
 	for _, c := range slices.Backward(changes) {
-		if now, _ := readFile(c.path); !same(now, c.before) {
+		if now, _ := hostfile.Read(c.path); !same(now, c.before) {
 			if err := writeFile(c.path, c.before); err != nil {
 				failures = append(failures, fmt.Errorf("%s could not be put back: %w", c.path, err))
 			}

@@ -11,8 +11,9 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
-	"github.com/tailscale/hujson"
 	"github.com/tidwall/gjson"
+
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 // Inspection is what a host's own files say of its link to meshmail.
@@ -145,7 +146,7 @@ func (s *Setup) serverCommand(d descriptor) (argv []string, err error) {
 
 // lookUp returns the value at a path in a settings file, which may be absent.
 func lookUp(file, path string) (gjson.Result, error) {
-	text, err := readFile(file)
+	text, err := hostfile.Read(file)
 	if text = bytes.TrimPrefix(text, []byte(byteOrderMark)); blank(text) {
 		return gjson.Result{}, err
 	}
@@ -157,10 +158,7 @@ func lookUp(file, path string) (gjson.Result, error) {
 			text, _ = json.Marshal(object{top: all[top]})
 		}
 	} else {
-		var root hujson.Value
-		if root, err = parseJSON(append(text, '\n')); err == nil {
-			text = plain(root)
-		}
+		text, err = hostfile.StandardJSON(text)
 	}
 	if err != nil {
 		return gjson.Result{}, fmt.Errorf("%s cannot be read: %w", file, err)

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/tailscale/hujson"
+
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 // settings edits a JSON file, comments allowed, and leaves every byte that it need not touch.
@@ -34,7 +36,7 @@ func (s *Setup) editJSON(path string, loads dialect, change func(*settings)) err
 		if blank(text) {
 			d.original.Blank, text = new(string(text)), empty
 		}
-		root, err := parseJSON(text)
+		root, err := hostfile.ParseJSON(text)
 		if err == nil && s.Connect {
 			err = loads.check(root, d.marked)
 		}
@@ -271,15 +273,4 @@ func (d dialect) check(root hujson.Value, marked bool) error {
 		return nil
 	}
 	return fmt.Errorf("the host will not load it, since it has %s", found)
-}
-
-var syntaxPlace = regexp.MustCompile(`line \d+, column \d+`)
-
-// parseJSON's error has a place and no text from the file, which may be a secret.
-func parseJSON(text []byte) (hujson.Value, error) {
-	root, err := hujson.Parse(text)
-	if err != nil {
-		err = errors.New("it is not valid JSON at " + syntaxPlace.FindString(err.Error()))
-	}
-	return root, err
 }

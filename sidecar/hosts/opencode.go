@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 //go:embed plugins/opencode/meshmail.ts
@@ -77,7 +79,7 @@ func (s *Setup) opencode() error {
 }
 
 func inspectOpencode(in *Inspection, dir string) {
-	plugin, _ := readFile(in.Setup.opencodeFile("plugin", "meshmail.ts"))
+	plugin, _ := hostfile.Read(in.Setup.opencodeFile("plugin", "meshmail.ts"))
 	in.Setup.TrimContext = bytes.Contains(plugin, []byte(`"trimContext":true`))
 	var files []string
 	for _, dir := range append([]string{in.Setup.opencodeFile()}, projectDirs(dir)...) {

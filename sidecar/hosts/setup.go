@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshmail/meshmail/framing"
 	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 // serverName is what every host calls meshmail's MCP server.
@@ -134,7 +135,7 @@ func (s *Setup) server() []string { return append(s.argv("mcp"), s.Flags...) }
 
 // file plans to write a file of meshmail's own, or to remove it when undoing.
 func (s *Setup) file(path string, content []byte) error {
-	old, err := readFile(path)
+	old, err := hostfile.Read(path)
 	c := change{path: path, before: old}
 	if s.Connect {
 		c.after, c.differences = content, []string{fmt.Sprintf("+ meshmail's own file, %d bytes", len(content))}
@@ -162,7 +163,7 @@ type draft struct {
 
 // edit plans a change to a settings file of the user's.
 func (s *Setup) edit(path string, edit func(*draft) error) error {
-	old, err := readFile(path)
+	old, err := hostfile.Read(path)
 	if err != nil || old == nil && !s.Connect {
 		return err
 	}

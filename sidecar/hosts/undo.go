@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/meshmail/meshmail/sidecar"
+	"github.com/meshmail/meshmail/sidecar/hosts/hostfile"
 )
 
 const undoVersion = 1
@@ -49,7 +50,7 @@ func (s *Setup) registeredHome() sidecar.Home {
 
 func (s *Setup) loadUndo(host string) error {
 	path := undoFile(s.registeredHome(), host)
-	if text, _ := readFile(path); json.Unmarshal(text, &s.undo) != nil {
+	if text, _ := hostfile.Read(path); json.Unmarshal(text, &s.undo) != nil {
 		s.undo = undoRecord{}
 	}
 	if s.undo.Version > undoVersion {
@@ -81,7 +82,7 @@ func (s *Setup) undoChanges(host string) (changes []change) {
 		contents[undoFile(s.Home, host)] = marshal(s.undo)
 	}
 	for path, content := range contents {
-		if old, _ := readFile(path); !same(old, content) {
+		if old, _ := hostfile.Read(path); !same(old, content) {
 			changes = append(changes, change{path: path, before: old, after: content})
 		}
 	}

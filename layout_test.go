@@ -15,7 +15,7 @@ const module = "github.com/meshmail/meshmail/"
 var order = strings.Fields(`
 	cmd/meshmail cmd/bench cmd/internal/web cmd/internal/doctor
 	executor executor/plan executor/worker executor/cli executor/internal/proc
-	sidecar/hosts sidecar/mcpserver sidecar sidecar/internal/rpc sidecar/internal/wake sidecar/client sidecar/protocol
+	sidecar/hosts sidecar/hosts/hostfile sidecar/mcpserver sidecar sidecar/internal/rpc sidecar/internal/wake sidecar/client sidecar/protocol
 	tools/meshtools tools
 	framing/stub framing
 	mesh/broker mesh/observe mesh/admin mesh/internal/recovery mesh/inbox mesh/inbox/internal/machine mesh/artifact mesh

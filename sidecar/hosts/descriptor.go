@@ -9,7 +9,7 @@ import (
 // A descriptor holds all that is particular to one host. To add a host, write
 // a file that registers one, as gemini.go does. Only name, plan and servers are required.
 type descriptor struct {
-	name string
+	name string // also how the name of its program starts
 
 	// Set-up and inspection.
 
@@ -21,14 +21,14 @@ type descriptor struct {
 	lock func(context.Context, *Setup) (unlock func(), err error)
 	// inspect adds what only this host's files can say, for a window in dir.
 	inspect func(in *Inspection, dir string)
-	// advice is the last word for whoever connects.
+	// advice is the last line that connect prints.
 	advice string
 	// trimsContext says that plan honours Setup.TrimContext.
 	trimsContext bool
 
 	// Telling windows from one-shot runs, subagents and shell commands.
 
-	// commandLine is nil for a host that starts no MCP server for its windows.
+	// commandLine tells a window from a one-shot run. Without it, windows get no names of their own.
 	commandLine *commandLine
 	// headless reports a one-shot run that its arguments alone do not show.
 	headless func(args []string) bool
@@ -58,7 +58,7 @@ type descriptor struct {
 
 	// events gives protocol's name for each of the host's events that commonEvents lacks.
 	events map[string]string
-	// mayWait reports whether a hook runs in the background. Without it, every waiting hook does.
+	// mayWait reports whether a hook can wait for mail without holding up the host. If nil, all can.
 	mayWait func(Hook) bool
 	// wake starts a turn, for a host in which no hook can.
 	wake func(ctx context.Context, conversation, notice string) error

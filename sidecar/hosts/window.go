@@ -1,7 +1,7 @@
 // Package hosts connects agent hosts, such as Claude Code, to the mesh.
 //
 // To add a host, copy gemini.go: it registers a descriptor, whose fields descriptor.go
-// explains. Then add the host to hosttest/profiles.go. The rest serves every host:
+// explains. Its test needs it in hosttest: profiles.go, Names and package.json. The rest serves every host:
 //
 //   - [Setup] edits a host's files for `meshmail connect`, and [Inspect] reads them for `doctor`.
 //   - [OpenWindow] gives each open conversation a sidecar and a name, for `meshmail mcp`.

@@ -8,7 +8,8 @@ import (
 	"github.com/meshmail/meshmail/mesh/message"
 )
 
-// The ranks, most urgent first. An answer shows them in this order; fill says which messages each has.
+// The ranks, most urgent first. A rank is the messages of whole cursors, which fill assigns, in the order that
+// they were stored. So to rank some mail above the rest, give it a cursor of its own, as requests have.
 const (
 	mailRank = iota
 	requestRank
@@ -56,29 +57,6 @@ func (t *try) fill(q Query) (ranks [rankCount]rank) {
 	}
 	return ranks
 }
-
-// load is an amount of buffered messages.
-type load struct{ entries, bytes int }
-
-func (l load) with(e *entry) load { return load{l.entries + 1, l.bytes + len(e.Text)} }
-
-func (l load) reaches(limit load) bool { return l.entries >= limit.entries || l.bytes >= limit.bytes }
-
-// limits bound the buffer. Each rank has them to itself, so no amount of one kind of message keeps another out.
-type limits struct {
-	// Past held, a rank fetches nothing more until some of it is confirmed.
-	held load
-	// Past ahead, what was fetched and cannot be shown yet is dropped, and fetched again in its turn.
-	ahead load
-	// Up to early, mail and mentions are fetched before any read.
-	early load
-	// Up to live, mail that arrives goes straight in, which spares a waiting reader a fetch.
-	live load
-	// page is the fewest messages that a fetch asks for.
-	page int
-}
-
-var defaultLimits = limits{held: load{10_000, 32 << 20}, ahead: load{4096, 4 << 20}, early: load{32, 2 << 20}, live: load{512, 2 << 20}, page: 64}
 
 // rank is a look at the cursors whose messages are equally urgent.
 type rank struct {
@@ -151,25 +129,4 @@ func (m *Machine) rank(cursors []*cursor, q Query, now time.Time) rank {
 	}
 	r.full = held.reaches(m.limits.held)
 	return r
-}
-
-// shed drops the last of what was fetched ahead of its turn. A cursor goes back only to just before the
-// first message that it drops, so it still knows where that is, and each fetch brings the rank further.
-func (m *Machine) shed(cursors []*cursor, now time.Time) {
-	_, entries, inOrder := m.merge(cursors, now)
-	var ahead load
-	dropped, from := map[*entry]bool{}, map[*cursor]bool{}
-	for _, e := range entries {
-		c := e.cursor
-		if !e.free(now) || e.Seq <= inOrder && (c.channel == nil || c.channel.readable(m.Attention())) {
-			continue
-		}
-		if ahead = ahead.with(e); ahead.reaches(m.limits.ahead) {
-			dropped[e], from[c] = true, true
-			c.fetchedUpTo, c.emptyUpTo, c.waiting = min(c.fetchedUpTo, e.Seq-1), 0, c.waiting+1
-		}
-	}
-	for c := range from {
-		m.removeFrom(c, func(e *entry) bool { return dropped[e] })
-	}
 }

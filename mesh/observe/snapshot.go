@@ -108,9 +108,16 @@ func (o *Observer) postings(ctx context.Context) (talk []Talk, err error) {
 	return talk, err
 }
 
+// Streams lists as the store does, but gives up sooner: whoever looks on wants to hear that a cluster is down.
+func (o *Observer) Streams(ctx context.Context, subject string) ([]*store.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return o.Store.Streams(ctx, subject)
+}
+
 // mailboxes returns each mailbox's state, by owner. It takes the operator's credential.
 func (o *Observer) mailboxes(ctx context.Context) (map[string]store.StreamInfo, error) {
-	streams, err := o.Store.Streams(ctx, wire.Mailbox("*"))
+	streams, err := o.Streams(ctx, wire.Mailbox("*"))
 	boxes := map[string]store.StreamInfo{}
 	for _, s := range streams {
 		if owner, ok := strings.CutPrefix(s.Config.Name, wire.MailStream("")); ok {

@@ -8,8 +8,8 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
-	"github.com/meshmail/meshmail/mesh"
 	"github.com/meshmail/meshmail/mesh/broker"
+	"github.com/meshmail/meshmail/mesh/observe"
 )
 
 // damage reports what the home's broker has found wrong with its files, in any space.
@@ -40,9 +40,9 @@ func (d *doctor) damage(local broker.Local) {
 }
 
 // streams finds the streams that the directory promises and the broker does not serve.
-func (d *doctor) streams(ctx context.Context, conn *mesh.Conn) {
-	served, listErr := conn.Store.Streams(ctx, "")
-	promised, err := conn.Directory.PromisedStreams(ctx)
+func (d *doctor) streams(ctx context.Context, o *observe.Observer) {
+	served, listErr := o.Streams(ctx, "")
+	promised, err := o.Directory.PromisedStreams(ctx)
 	if listErr != nil || err != nil {
 		return // reading the space fails too, and says why
 	}

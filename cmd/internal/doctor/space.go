@@ -18,7 +18,7 @@ func (d *doctor) space(ctx context.Context, o *observe.Observer) {
 			d.find(Note, "space", d.command("status"), "space %s has no agents yet", d.Space)
 			return
 		}
-		d.streams(ctx, o.Conn)
+		d.streams(ctx, o)
 	}
 	s, err := o.Snapshot(ctx)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,4 +93,19 @@ func TestFollowReportsNewMessagesWithTheirRecipient(t *testing.T) {
 		return nil
 	})
 	mt.Equal(t, got, []string{"bob", "live"})
+}
+
+func TestListingStreamsGivesUpSoonOnAClusterThatIsMostlyDown(t *testing.T) {
+	t.Parallel()
+	c := mt.NewCluster(t)
+	c.Run("status", "--as", "bob")
+	all := observe.New(c.Operator().Conn)
+	c.Kill(0)
+	c.Kill(1)
+	// A surviving leader may still answer, until it notices that it is alone.
+	var err error
+	mt.Eventually(t, "the listing to fail", func() bool { _, err = all.Streams(t.Context(), ""); return err != nil })
+	if !errors.Is(err, message.Unreachable) || !strings.Contains(err.Error(), "ten seconds") {
+		t.Errorf("the listing gave %v", err)
+	}
 }

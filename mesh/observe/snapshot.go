@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshmail/meshmail/mesh/internal/store"
+	"github.com/meshmail/meshmail/mesh/message"
 
 	"golang.org/x/sync/errgroup"
 
@@ -112,7 +113,11 @@ func (o *Observer) postings(ctx context.Context) (talk []Talk, err error) {
 func (o *Observer) Streams(ctx context.Context, subject string) ([]*store.StreamInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	return o.Store.Streams(ctx, subject)
+	streams, err := o.Store.Streams(ctx, subject)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = message.Unreachable.Errorf("the broker has not answered for ten seconds; a cluster without most of its nodes takes no mail")
+	}
+	return streams, err
 }
 
 // mailboxes returns each mailbox's state, by owner. It takes the operator's credential.

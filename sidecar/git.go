@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/meshmail/meshmail/mesh/admin"
 	"github.com/meshmail/meshmail/mesh/directory"
@@ -62,17 +63,28 @@ func LinkedWorktree(dir string) Worktree {
 	return Worktree{}
 }
 
-// placeOf returns a working folder with the branch that is checked out there, if any.
-func placeOf(folder string) directory.Place {
-	place := directory.Place{Folder: folder}
-	if top, _ := checkoutOf(folder); top != "" {
-		head, _ := admin.ReadSmallFile(filepath.Join(gitDir(top), "HEAD"), admin.MaxSmallFile)
+// followPlace returns a function that gives a working folder with the branch that is checked out there, if any.
+// Every roster calls it, so it searches for the checkout only when HEAD is not where it last was.
+func followPlace(folder string) func() directory.Place {
+	var mu sync.Mutex
+	var headFile string
+	return func() directory.Place {
+		mu.Lock()
+		defer mu.Unlock()
+		place := directory.Place{Folder: folder}
+		head, err := admin.ReadSmallFile(headFile, admin.MaxSmallFile)
+		if err != nil {
+			if top, _ := checkoutOf(folder); top != "" {
+				headFile = filepath.Join(gitDir(top), "HEAD")
+				head, _ = admin.ReadSmallFile(headFile, admin.MaxSmallFile)
+			}
+		}
 		// With git's reftable format, HEAD names this placeholder and not the branch.
 		if branch, ok := strings.CutPrefix(strings.TrimSpace(string(head)), "ref: refs/heads/"); ok && branch != ".invalid" {
 			place.Branch = branch
 		}
+		return place
 	}
-	return place
 }
 
 func has(dir, name string) bool {

@@ -167,9 +167,10 @@ func open(ctx context.Context, cfg Config, exclusive bool) (_ *Sidecar, err erro
 	if s.SetRoles = cfg.SetRoles; s.SetRoles == nil {
 		s.SetRoles = s.HoldRoles
 	}
+	place := followPlace(dir)
 	s.Host = func() directory.Pulse {
 		pulse := s.Waking.Pulse()
-		pulse.Place = placeOf(dir)
+		pulse.Place = place()
 		return pulse
 	}
 	s.life, s.end = context.WithCancel(context.Background())
@@ -241,7 +242,7 @@ func (s *Sidecar) keepLastSeen() {
 func (s *Sidecar) storeLastSeen(ctx context.Context) {
 	if err := s.Conn.Directory.UpdateCard(ctx, func(card *directory.Card) {
 		if s.listener != nil { // a one-shot command can come from anywhere
-			card.Place = placeOf(s.Dir)
+			card.Place = s.Host().Place
 		}
 	}); err != nil {
 		s.cfg.Log.Debug("last seen was not stored", "err", err)

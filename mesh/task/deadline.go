@@ -150,7 +150,7 @@ func (c *Client) openRequests(ctx context.Context, role string) (open []Deadline
 		return nil, nil, err
 	}
 	settled := position.Track(DeadlineTrack).Done
-	if len(settled) > 0 && settled[len(settled)-1].UpTo > log.Last { // the log has lost its end, and gives those places out again
+	if settled.Last() > log.Last { // the log has lost its end, and gives those places out again
 		settled = nil
 	}
 	claimed, err := c.latelyClaimed(ctx, role)

@@ -158,7 +158,7 @@ func (c *Conn) First(ctx context.Context, stream string, q Query) (Message, erro
 	return b.Msgs[0], nil
 }
 
-// Last returns the message of a subject that keeps one, as first does.
+// Last returns the message of a subject that keeps one, as First does.
 func (c *Conn) Last(ctx context.Context, stream, subject string) (Message, error) {
 	if !c.clustered {
 		return c.First(ctx, stream, Query{LastEach: []string{subject}})
@@ -198,7 +198,7 @@ func (c *Conn) FromLeader(ctx context.Context, stream string, q Query) (Message,
 	return Message{m.Subject, m.Seq, m.Time, m.Data}, err
 }
 
-// LastOwn is last for a stream of which a credential allows only some subjects.
+// LastOwn is Last for a stream of which a credential allows only some subjects.
 func (c *Conn) LastOwn(ctx context.Context, stream, subject string) (Message, error) {
 	m, err := c.Request(ctx, wire.DirectGet(stream)+"."+subject, nil)
 	if err != nil {
